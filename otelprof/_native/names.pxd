@@ -25,12 +25,15 @@ cdef class Site(Shared):
     cdef str group
     cdef RegionEntry* totals
     cdef bint is_selected
+    cdef object name_given  # the very objects by which it was last asked for
+    cdef object group_given
 
 
 @cython.final
 cdef class Thread(Shared):
     cdef dict variables
     cdef object name_seen
+    cdef Py_ssize_t name_position
     cdef ThreadProbe probe
 
 
@@ -49,6 +52,7 @@ cdef class Names:
     cdef object probe_factory
     cdef dict sites
     cdef dict grouped_sites
+    cdef list recent_sites  # by the address of the name, which for a literal never changes
     cdef Py_ssize_t site_count
     cdef dict totals
     cdef dict counters
@@ -57,6 +61,7 @@ cdef class Names:
     cdef unsigned long long last_thread_state
 
     cdef Site site(self, name, group)
+    cdef Site _find_site(self, name, group)
     cdef Site new_site(self, name, group, dict attributes)
     cdef void find_totals(self, Site site) except *
     cdef Counter counter(self, name)

@@ -3,7 +3,8 @@
 import threading
 
 cimport cython
-from cpython.dict cimport PyDict_GetItem
+from cpython.dict cimport PyDict_GetItem, PyDict_Next
+from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
 
 from otelprof._native.attributes cimport clean_name, clean_text, encode_attributes
@@ -19,6 +20,7 @@ cdef extern from "Python.h":
 cdef enum:
     MAX_CACHED = 10000  # a program may make up names without end
     MAX_CACHED_LENGTH = 1024
+    RECENT_SITES = 256
 
 
 @cython.final
@@ -51,8 +53,46 @@ cdef class Thread(Shared):
 
 
 @cython.final
+cdef class Lease:
+    """Goes when its thread does, and lets go of the thread's variables: from Python 3.14 its context is one."""
+
+    cdef Thread thread
+
+    def __cinit__(self, Thread thread):
+        self.thread = thread
+
+    def __dealloc__(self):
+        if self.thread is not None:
+            self.thread.variables = {}
+
+
+@cython.final
 cdef class Counter:
     pass
+
+
+cdef inline size_t _recent_index(name) noexcept:
+    cdef size_t address = <size_t><PyObject*>name
+    return (address >> 4 ^ address >> 12) % RECENT_SITES
+
+
+cdef inline bint _has_same_name(Thread thread) noexcept:
+    """Far cheaper than asking the thread, and harmless if `_name` moves or goes away."""
+    cdef Py_ssize_t position = thread.name_position
+    cdef PyObject* name
+    return PyDict_Next(thread.variables, &position, NULL, &name) and name == <PyObject*>thread.name_seen
+
+
+cdef void _note_name(Thread thread) noexcept:
+    cdef Py_ssize_t position = 0
+    cdef PyObject* key
+    cdef PyObject* value
+    thread.name_position = 0
+    while PyDict_Next(thread.variables, &position, &key, &value):
+        if type(<object>key) is str and <str>key == "_name":
+            thread.name_seen = <object>value
+            return
+        thread.name_position = position
 
 
 cdef void _share(Shared shared, Spool spool) noexcept:
@@ -75,6 +115,7 @@ cdef class Names:
         self.spool = spool
         self.sites = {}
         self.grouped_sites = {}
+        self.recent_sites = [None] * RECENT_SITES
         self.totals = {"_overflow": <size_t>spool.regions.data}
         self.counters = {}
         self.threads = threading.local()
@@ -93,6 +134,14 @@ cdef class Names:
         self.threads, self.last_thread = threading.local(), None
 
     cdef Site site(self, name, group):
+        cdef Site site = <Site>PyList_GET_ITEM(self.recent_sites, _recent_index(name))
+        if site is None or site.name_given is not name or site.group_given is not group:
+            site = self._find_site(name, group)
+        if site.totals == NULL and site.is_selected:
+            self.find_totals(site)
+        return site
+
+    cdef Site _find_site(self, name, group):
         cdef PyObject* found = NULL
         cdef dict sites = self.sites
         if type(name) is not str and type(name) is not Source:
@@ -104,7 +153,8 @@ cdef class Names:
             found = PyDict_GetItem(sites, name)
         cdef Site site
         if found != NULL:
-            site = <Site>found
+            site = self.recent_sites[_recent_index(name)] = <Site>found
+            site.name_given, site.group_given = name, group
         else:
             if type(name) is Source:
                 site = self.new_site((<Source>name).name, group, (<Source>name).attributes)
@@ -114,9 +164,8 @@ cdef class Names:
             if self.site_count < (MAX_CACHED if len(site.name) <= MAX_CACHED_LENGTH else MAX_CACHED // 100):
                 self.site_count += 1
                 _share(site, self.spool)
-                (self.sites if group is None else self.grouped_sites.setdefault(group, {}))[name] = site
-        if site.totals == NULL and site.is_selected:
-            self.find_totals(site)
+                sites = self.sites if group is None else self.grouped_sites.setdefault(group, {})
+                site = sites.setdefault(name, site)  # another thread may have been quicker
         return site
 
     cdef Site new_site(self, name, group, dict attributes):
@@ -159,11 +208,7 @@ cdef class Names:
 
     cdef Thread thread(self):
         cdef Thread thread = self.last_thread
-        if (
-            self.last_thread_state == thread_state_id(PyThreadState_Get())
-            # Only a hint that the thread was renamed: far cheaper than asking, and harmless if `_name` goes away.
-            and PyDict_GetItem(thread.variables, "_name") == <PyObject*>thread.name_seen
-        ):
+        if self.last_thread_state == thread_state_id(PyThreadState_Get()) and _has_same_name(thread):
             return thread
         thread = self._find_thread()
         self.last_thread_state = 0
@@ -173,19 +218,19 @@ cdef class Names:
         return thread
 
     cdef Thread _find_thread(self):
-        cdef Thread known = getattr(self.threads, "thread", None)
-        if known is not None and known.variables.get("_name") is known.name_seen:
-            return known
+        cdef Lease lease = getattr(self.threads, "lease", None)
+        if lease is not None and lease.thread.variables.get("_name") is lease.thread.name_seen:
+            return lease.thread
         current = threading.current_thread()
         cdef Thread thread = Thread.__new__(Thread)
         thread.variables = vars(current)
-        thread.name_seen = thread.variables.get("_name")
+        _note_name(thread)
         thread.attributes = {"thread.id": threading.get_native_id(), "thread.name": clean_name(current.name)}
         thread.fields = encode_attributes(thread.attributes, None)
         _share(thread, self.spool)
-        self.threads.thread = thread
-        if known is not None:
-            thread.probe = known.probe
+        self.threads.lease = Lease(thread)
+        if lease is not None:
+            thread.probe = lease.thread.probe
         elif self.probe_factory is not None:
             thread.probe = self.probe_factory()
         return thread

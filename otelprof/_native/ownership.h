@@ -5,13 +5,16 @@
  * other holder. The links are found as the collector finds them; should CPython change the tree, the answer is no.
  */
 #include <Python.h>
-#include <string.h>
+
+static inline int is_tree_node(const char *type_name) {
+    return type_name[0] == 'h' && type_name[1] == 'a' && type_name[2] == 'm' && type_name[3] == 't';
+}
 
 static int holds_alone(PyObject *node, void *value) {
     if (node == value)
         return 1;
     PyTypeObject *type = Py_TYPE(node);
-    if (Py_REFCNT(node) != 1 || type->tp_traverse == NULL || strncmp(type->tp_name, "hamt", 4) != 0)
+    if (Py_REFCNT(node) != 1 || type->tp_traverse == NULL || !is_tree_node(type->tp_name))
         return 0;
     return type->tp_traverse(node, holds_alone, value);
 }

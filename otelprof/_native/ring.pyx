@@ -77,10 +77,13 @@ cdef class Ring:
         if stride > MAX_RECORD_BYTES or self.is_sealed:
             return False
         record.size = fixed + size
-        record.check = record_check(record, fixed, tail, size)
+        if fixed == sizeof(RegionRecord):  # a known size is summed, and copied below, without a loop
+            record.check = record_check(record, sizeof(RegionRecord), tail, size)
+        else:
+            record.check = record_check(record, fixed, tail, size)
         if stride <= self.left_in_page:
             if fixed == sizeof(RegionRecord):
-                memcpy(self.next_byte, record, sizeof(RegionRecord))  # a known size is copied inline
+                memcpy(self.next_byte, record, sizeof(RegionRecord))
             else:
                 memcpy(self.next_byte, record, fixed)
             if size:

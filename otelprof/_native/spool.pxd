@@ -36,5 +36,6 @@ cdef class Spool:
     cdef bytes blob_bytes(self, uint64_t ref)
     cdef RegionEntry* add_region(self, bytes name) noexcept
     cdef CounterEntry* add_counter(self, bytes name) noexcept
+    cdef char* _add_entry(self, Area* table, uint64_t* count, size_t size, bytes name) noexcept
     cdef Slot* open_slot(self, const RegionRecord* region, const char* name, size_t size) noexcept
     cdef void close_slot(self, Slot* slot) noexcept

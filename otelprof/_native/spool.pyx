@@ -201,25 +201,21 @@ cdef class Spool:
         return data[:size] if ref and data != NULL else None
 
     cdef RegionEntry* add_region(self, bytes name) noexcept:
-        cdef uint64_t index = self.header.regions
-        if index > MAX_NAMES or not self.reserve(&self.regions, (index + 1) * sizeof(RegionEntry)):
-            return NULL
-        cdef RegionEntry* entry = <RegionEntry*>self.regions.data + index
-        entry.name = self.add_blob(name, len(name))
-        if not entry.name:
-            return NULL
-        store_release(&self.header.regions, index + 1)
-        return entry
+        return <RegionEntry*>self._add_entry(&self.regions, &self.header.regions, sizeof(RegionEntry), name)
 
     cdef CounterEntry* add_counter(self, bytes name) noexcept:
-        cdef uint64_t index = self.header.counters
-        if index > MAX_NAMES or not self.reserve(&self.counters, (index + 1) * sizeof(CounterEntry)):
+        return <CounterEntry*>self._add_entry(&self.counters, &self.header.counters, sizeof(CounterEntry), name)
+
+    cdef char* _add_entry(self, Area* table, uint64_t* count, size_t size, bytes name) noexcept:
+        """Both kinds of entry begin with their name. NULL if there is no room."""
+        if count[0] > MAX_NAMES or not self.reserve(table, (count[0] + 1) * size):
             return NULL
-        cdef CounterEntry* entry = <CounterEntry*>self.counters.data + index
-        entry.name = self.add_blob(name, len(name))
-        if not entry.name:
+        cdef char* entry = table.data + count[0] * size
+        cdef uint32_t blob = self.add_blob(name, len(name))
+        if not blob:
             return NULL
-        store_release(&self.header.counters, index + 1)
+        memcpy(entry, &blob, sizeof(blob))
+        store_release(count, count[0] + 1)
         return entry
 
     cdef Slot* open_slot(self, const RegionRecord* region, const char* name, size_t size) noexcept:
