@@ -20,7 +20,7 @@ from otelprof._native.recorder import process
 from otelprof.backends._dispatch import Dispatcher
 from otelprof.export import otlp
 from otelprof.export.metrics import Metrics
-from otelprof.recording import clock, launcher
+from otelprof.recording import clock, departure, launcher
 from otelprof.recording.member import Member
 from otelprof.recording.plan import Plan
 from otelprof.recording.pump import OTLP, PROCESSORS
@@ -141,14 +141,18 @@ class Profiler:
     def before_worker_exit(self) -> None:
         """A multiprocessing child is ending. If other threads may still record, it is left to be adopted."""
         has_threads = sum(not thread.daemon and thread.is_alive() for thread in threading.enumerate()) > 1
-        if not has_threads or self.providers.tracing.processors.all or not self.member.is_watched_by_a_session():
+        if (
+            not has_threads
+            or self.providers.tracing.processors.all
+            or not departure.is_watched_by_a_session(self.member)
+        ):
             self.close()
         else:
             _phases.warn_of_unended()
             self.backends.close()
             if self._probes:
                 self._probes.close()
-            self.member.pause_sending(self._close_timeout)
+            departure.pause_sending(self.member, self._close_timeout)
             self.member.flush(Deadline(0))
             self.metrics.close(Deadline(self._close_timeout), leader=False)
 
@@ -176,18 +180,18 @@ class Profiler:
         deadline = Deadline(self._close_timeout * 0.95)  # the rest is for giving up
         if not member.is_session:
             self.metrics.stop_serving()
-        if not member.is_session and member.hand_over(deadline.remaining()):
+        if not member.is_session and departure.hand_over(member, deadline.remaining()):
             self.metrics.close(deadline, leader=False)
             return
         # Spans go first, so that the last metrics count their losses; but a dead collector must leave time for both.
         is_leader = member.try_to_lead()
-        member.deliver(deadline.remaining() * 0.9)
+        departure.deliver(member, deadline.remaining() * 0.9)
         plan = dataclasses.replace(member.plan, settings=self.settings)
         self.metrics.stop_serving()  # once this process has left the run, its totals go stale
-        member.leave(lambda run, is_last: _results.finish(plan, run, is_last=is_last, summary=self._summary))
-        self.metrics.close(
-            Deadline(max(deadline.remaining(), self._close_timeout * 0.09)), is_leader or member.was_last
+        was_last = departure.leave(
+            member, lambda run, is_last: _results.finish(plan, run, is_last=is_last, summary=self._summary)
         )
+        self.metrics.close(Deadline(max(deadline.remaining(), self._close_timeout * 0.09)), is_leader or was_last)
         if self._summary:
             print(self._summary.text(), file=sys.stderr)
 

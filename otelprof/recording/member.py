@@ -1,13 +1,12 @@
-"""One process's membership of a run: its spool, its deliveries, its turn as leader, and its leaving."""
+"""One process's membership of a run: its spool, its deliveries and its turn as leader."""
 
 import errno
 import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
-from otelprof import _notices
 from otelprof._native import survey
 from otelprof._native.encoder import encode_for_file
 from otelprof._native.output import Output
@@ -16,8 +15,8 @@ from otelprof._native.ring import Ring
 from otelprof._native.span import end_open_regions
 from otelprof._native.spool import Spool
 from otelprof.recording import directory, losses, meeting, trace_file
-from otelprof.recording.adoption import MAX_WARDS, Adoptions, Ward, note_losses, settle
-from otelprof.recording.archive import Archive, totals_of
+from otelprof.recording.adoption import MAX_WARDS, Adoptions, Ward
+from otelprof.recording.archive import totals_of
 from otelprof.recording.locks import FileLock
 from otelprof.recording.plan import Plan
 from otelprof.recording.pump import FILE, POLL_SECONDS, Pump, threads_are_greenlets, wait_for_backlog
@@ -26,7 +25,6 @@ from otelprof.recording.sinks import Deadline, SpanSink
 from otelprof.recording.totals import Totals
 
 TICK_SECONDS = 0.1
-_PEER_SECONDS = 2.0  # a live process answers a request to flush within a tick, unless it is stopped or holds the GIL
 
 
 class Member:
@@ -36,22 +34,22 @@ class Member:
         self, plan: Plan, resource: bytes, sinks: Mapping[int, SpanSink], *, is_child: bool, is_session: bool
     ) -> None:
         self.plan, self.is_session = plan, is_session
-        self.is_first, self.is_leader, self.was_last = not is_child, False, False
+        self.is_first, self.is_leader = not is_child, False
         self.run: Run | None = None
-        self._own: Ward | None = None
+        self.own: Ward | None = None
         self._locks: dict[str, FileLock] = {}
-        self._final: Totals | None = None
-        self._adopting = threading.Lock()
+        self.final: Totals | None = None  # once it has left the run
+        self.adopting = threading.Lock()
         self._flushes_seen = self._lost_at_flush = 0
         mask = sum(1 << index for index in sinks) | (1 << FILE if plan.output else 0)
         self.ring = self._join(
             lambda fd: Ring(Spool.create(fd, int(plan.settings.buffer_size_mb * 2**20), mask, resource)), is_child
         )
         self.output = self.ring.drain = open_output(self.plan, self.run) if self.plan.output else None
-        self._inode = trace_file.inode_of(self.plan)
+        self.inode = trace_file.inode_of(self.plan)
         self.recorder = Recorder(self.ring, self.plan.epoch_offset if self.plan.output else plan.epoch_offset)
         self.pumps = [Pump(index, sink, self.ring) for index, sink in sinks.items()]
-        self._adoptions = Adoptions(self.run, self.output, self.pumps) if self.run else None
+        self.adoptions = Adoptions(self.run, self.output, self.pumps) if self.run else None
 
     def _join(self, make_ring: Callable[[int], Ring], is_child: bool) -> Ring:
         def sign_in(run: Run, plan: Plan, is_first: bool) -> Ring | None:
@@ -60,8 +58,8 @@ class Member:
             try:
                 # Under another name until it is whole and locked.
                 ring = make_ring(run.open("joining", os.O_RDWR | os.O_CREAT | os.O_TRUNC))
-                self._own = Ward(name, run.lock("joining"), ring)
-                self._own.lock.take()
+                self.own = Ward(name, run.lock("joining"), ring)
+                self.own.lock.take()
                 run.rename("joining", name)
                 if self.is_session:
                     self._locks[SESSIONS] = run.lock(SESSIONS)
@@ -96,16 +94,16 @@ class Member:
             self._flushes_seen = requests
             for pump in self.pumps:
                 pump.wake()
-        if self.try_to_lead() and self._adoptions and self._adopting.acquire(blocking=False):
+        if self.try_to_lead() and self.adoptions and self.adopting.acquire(blocking=False):
             try:
-                some_wait = self._adoptions.adopt()
-                wards = self._adoptions.wards
+                some_wait = self.adoptions.adopt()
+                wards = self.adoptions.wards
                 # While a sink is down, the dead must not pile up in shared memory: the oldest go.
                 is_stuck = some_wait and any(pump.is_retrying() for pump in self.pumps)
                 oldest = wards[: MAX_WARDS // 2] if is_stuck else []
-                self._adoptions.retire([each for each in wards if each in oldest or self._adoptions.is_delivered(each)])
+                self.adoptions.retire([each for each in wards if each in oldest or self.adoptions.is_delivered(each)])
             finally:
-                self._adopting.release()
+                self.adopting.release()
 
     def try_to_lead(self) -> bool:
         if not self.is_leader and self.run:
@@ -115,15 +113,15 @@ class Member:
         return self.is_leader or self.run is None
 
     def totals(self, *, with_metrics: bool = True) -> Totals:
-        totals = self._final
+        totals = self.final
         if totals is None:
             try:
                 totals = self.run.totals(with_metrics=with_metrics) if self.run else Totals()
             except OSError:
-                if self._final is None:
+                if self.final is None:
                     raise
-                return self._final
-            if self._own is None or (self.run and self._own.name not in self.run.spools() and not self.ring.is_sealed):
+                return self.final
+            if self.own is None or (self.run and self.own.name not in self.run.spools() and not self.ring.is_sealed):
                 totals.add(totals_of(self.ring.spool, with_metrics=with_metrics))
         totals.start_ns = self.plan.start_ns
         return totals
@@ -160,80 +158,21 @@ class Member:
             self.output.drain(self.ring)
             self.output.append(b"")  # takes back what was provisional, and notices a deleted file
 
-    def is_watched_by_a_session(self) -> bool:
-        if self.run is None or self.is_session:
-            return False
-        with self.run.locked():
-            return self.run.is_held(SESSIONS)
-
-    def hand_over(self, seconds: float) -> bool:
-        """Leaves the spool for a live process to deliver, so that a worker's exit never waits on the network."""
-        if not (self.run and self._own and self._adoptions) or any(pump.name == "processors" for pump in self.pumps):
-            return False
-        self.pause_sending(seconds)
-        with self._adopting, self.run.locked():
-            if not self._live_peers():
-                return False
-            for pump in self.pumps:
-                pump.hurry(0)
-            for ward in (self._own, *self._adoptions.wards):
-                ward.ring.disown()
-            self._final = totals_of(self.ring.spool)
-            self._adoptions.release([self._own, *self._adoptions.wards])
-        return True
-
-    def pause_sending(self, seconds: float) -> None:
-        """Waits for the answer to a request that is on its way: whoever adopts the spool would send that again."""
-        deadline = Deadline(seconds)
-        for pump in self.pumps:
-            pump.pause()
-        while any(pump.is_sending and not pump.is_retrying() for pump in self.pumps) and deadline.remaining():
-            time.sleep(POLL_SECONDS)
-
-    def deliver(self, seconds: float) -> None:
-        """Delivers this process's spans and the dead's, and lets live processes deliver what they have so far."""
-        for pump in self.pumps:
-            pump.hurry(seconds)
-        awaited = self._ask_peers_to_flush() if self.is_session else {}
-        peers_deadline, sinks_deadline = Deadline(_PEER_SECONDS), Deadline(seconds)
-        with self._adopting:
-            while True:
-                awaited = {
-                    name: waits
-                    for name, waits in awaited.items()
-                    if self._is_peer_behind(name, *waits, peers_deadline, sinks_deadline)
-                }
-                if not (self._deliver_a_step() or awaited):
-                    return
-                time.sleep(POLL_SECONDS * (5 if awaited else 1))
-
-    def leave(self, finish_output: Callable[[Run | None, bool], object]) -> None:
-        """`finish_output(run, is_last)` is called, under the run's lock if it is last, once no session is left."""
-        with self._adopting:
-            while True:
-                with self.run.locked() if self.run else nullcontext():
-                    if not (self._adoptions and self._adoptions.has_orphans()):
-                        self.was_last = is_last = self._sign_out()
-                        no_session_left = not (self.run and self.run.is_held(SESSIONS))
-                        if is_last:
-                            finish_output(self.run, True)
-                        break
-                while self._deliver_a_step():
-                    time.sleep(POLL_SECONDS)
-        if not is_last and no_session_left and self.is_session:
-            finish_output(self.run, False)
+    def give_up_roles(self) -> None:
+        """As leader, and as one of the run's sessions."""
+        while self._locks:
+            self._locks.popitem()[1].close()
 
     def release(self) -> None:
         """Lets go of everything. A spool that is still there is then a dead process's."""
         for pump in self.pumps:
             pump.hurry(min(pump.deadline.remaining(), self.plan.settings.close_timeout))
             pump.stop()
-        if self._final is None:
-            self._final = totals_of(self.ring.spool)
-        if self._adoptions:
-            self._adoptions.release([*filter(None, [self._own]), *self._adoptions.wards])
-        while self._locks:
-            self._locks.popitem()[1].close()
+        if self.final is None:
+            self.final = totals_of(self.ring.spool)
+        if self.adoptions:
+            self.adoptions.release([*filter(None, [self.own]), *self.adoptions.wards])
+        self.give_up_roles()
         if self.output:
             self.output.close()
         if self.run:
@@ -241,14 +180,14 @@ class Member:
 
     def after_fork_in_child(self) -> None:
         self.ring.spool.after_fork_in_child()
-        if self._adoptions:
-            for ward in self._adoptions.wards:
+        if self.adoptions:
+            for ward in self.adoptions.wards:
                 ward.ring.spool.after_fork_in_child()
         if self.output:
             self.output.after_fork_in_child()
         if self.run:
             self.run.close()
-        self._final = Totals()
+        self.final = Totals()
 
     def describe_losses(self, totals: Totals, already_told: Mapping[str, int]) -> str | None:
         causes = {pump.name: pump.sink.trouble or pump.cause_of_loss for pump in self.pumps}
@@ -257,71 +196,6 @@ class Member:
 
     def count_own_losses(self) -> int:
         return sum(losses.count_losses(totals_of(self.ring.spool, with_metrics=False)).values())
-
-    def _live_peers(self) -> list[str]:
-        if not (self.run and self._adoptions):
-            return []
-        ours = {ward.name for ward in (self._own, *self._adoptions.wards) if ward}
-        with self.run.locked():
-            return [name for name in self.run.spools() if name not in ours and self.run.is_held(name)]
-
-    def _ask_peers_to_flush(self) -> dict[str, tuple[Spool, int]]:
-        awaited = {}
-        for name in self._live_peers():
-            if self.run and (spool := self.run.read_spool(name)):
-                spool.request_flush()
-                awaited[name] = spool, survey.read_head(spool)
-        return awaited
-
-    def _is_peer_behind(self, name: str, spool: Spool, head: int, file: Deadline, others: Deadline) -> bool:
-        behind = [index for index, (*_, cursor) in survey.read_sinks(spool).items() if cursor < head]
-        return any((file if index == FILE else others).remaining() for index in behind) and name in self._live_peers()
-
-    def _deliver_a_step(self) -> bool:
-        """Returns whether there is more to wait for."""
-        working = [pump for pump in self.pumps if pump.can_deliver()]
-
-        def is_busy(ring: Ring) -> bool:
-            return any(pump.is_behind(ring, ring.head) for pump in working)
-
-        some_wait = False
-        if self._adoptions:
-            some_wait = self._adoptions.adopt()
-            self._adoptions.retire([ward for ward in self._adoptions.wards if not is_busy(ward.ring)])
-        return some_wait or is_busy(self.ring) or bool(self._adoptions and self._adoptions.wards)
-
-    def _is_output_gone(self) -> bool:
-        if self.output is None or self.ring.spool.is_superseded:
-            return False
-        if self.output.error or trace_file.is_intact(self.plan):
-            return self.output.error == errno.ENOENT
-        if trace_file.inode_of(self.plan) == self._inode:  # the same file, with another run's header
-            return True
-        path = trace_file.otlp_path(self.plan.output or "")
-        _notices.report(f"{path} was moved while the program ran; its spans went with it, as .otlp")
-        return False
-
-    def _sign_out(self) -> bool:
-        """Archives this process's totals, and says what the run has lost. Returns whether no process is left."""
-        if self._own and self._adoptions and self.run:
-            self._adoptions.retire([self._own])
-            totals, archive = self.run.totals(), self.run.read_archive()
-        else:
-            totals, archive = settle(self.ring, self.pumps), Archive()
-            note_losses(self.output, self.ring.spool.resource, totals)
-        while self._locks:
-            self._locks.popitem()[1].close()
-        if self._is_output_gone():
-            losses.count_deleted_output(totals)
-        for sink in totals.sinks.values():  # processes that live on answer for the rest
-            sink.recorded = sink.exported + sum(sink.dropped.values())
-        self._final = totals
-        if message := self.describe_losses(totals, archive.reported):
-            _notices.report(message)
-            if self._own and self.run:
-                archive.reported = losses.count_losses(totals)
-                self.run.write_archive(archive)
-        return not self.run.spools() if self.run else self.is_first
 
 
 def open_output(plan: Plan, run: Run | None) -> Output:
