@@ -5,10 +5,10 @@ with otelprof.testing.capture() as captured:
 assert captured.names == ["halo", "solve"]
 """
 
-import struct
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Capture", "capture"]
 
-_COUNTER_SAMPLES_FIELD = 1002
 # The shell's variables must not change what a test sees.
 _RECORD_EVERYTHING = {"threshold": 0, "regions": (), "exclude": (), "groups": True, "paused": False, "report": False}
 
@@ -30,6 +29,7 @@ class Capture:
     def __init__(self, session: TracingSession, path: Path) -> None:
         self._session, self._path = session, path
         self._final: bytes | None = None
+        self._final_counters: dict[str, list[int | float]] | None = None
 
     @property
     def spans(self) -> "list[ReadableSpan]":
@@ -53,13 +53,15 @@ class Capture:
     @property
     def counters(self) -> dict[str, list[int | float]]:
         """Each counter's samples, in order."""
-        values: dict[str, list[int | float]] = {}
-        for batch in _fields(self._read(), _COUNTER_SAMPLES_FIELD):
-            for sample in _fields(batch, 2):
-                as_int, as_double = _fields(sample, 4), _fields(sample, 3)
-                value = struct.unpack("<q" if as_int else "<d", struct.pack("<Q", *as_int, *as_double))[0]
-                values.setdefault(_fields(sample, 1)[0].decode(), []).append(value)
-        return values
+        if self._final_counters is not None:
+            return self._final_counters
+        from otelprof.offline import load
+
+        TracingSession.flush()
+        samples: dict[str, list[tuple[int, int | float]]] = {}
+        for counter in load(self._path).counters:
+            samples.setdefault(counter.name, []).extend(zip(counter.times_ns, counter.values, strict=True))
+        return {name: [value for _, value in sorted(each, key=itemgetter(0))] for name, each in samples.items()}
 
     def stats(self) -> Stats:
         return self._session.stats()
@@ -83,12 +85,4 @@ def capture(**settings: Any) -> Iterator[Capture]:
             yield captured
         finally:
             session.close()
-            captured._final = captured._read()
-
-
-def _fields(message: bytes, number: int) -> list[Any]:
-    from google.protobuf.empty_pb2 import Empty
-    from google.protobuf.unknown_fields import UnknownFieldSet
-
-    fields: Any = UnknownFieldSet(Empty.FromString(message))
-    return [field.data for field in fields if field.field_number == number]
+            captured._final, captured._final_counters = captured._read(), captured.counters
