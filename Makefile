@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
-NATIVE := $(wildcard $(addprefix otelprof/_native/*.,pyx pxd h))
+NATIVE := $(wildcard $(addprefix otelprof/_native/*.,pyx pxd pxi h))
 SANITIZED_TESTS := $(addprefix tests/,regions session instrumentor linux offline) \
 	$(addprefix tests/processes/test_,disks.py recovery.py signals.py)
 

@@ -1,6 +1,5 @@
 import asyncio
 import gc
-import sys
 import threading
 import time
 
@@ -146,7 +145,6 @@ def test_a_phase_that_was_never_ended_is_no_parent_in_the_next_session():
     end("open")
 
 
-@pytest.mark.xfail(sys.version_info >= (3, 14), reason="there, such a phase is given up only when the session closes")
 def test_a_thread_that_ends_gives_up_its_phases():
     with capture() as captured:
         with pytest.warns(RuntimeWarning, match="phase 'forgotten' has no phase_end"):
