@@ -218,8 +218,8 @@ CASES = {
 }
 # What is compared, which clock, the ratio's two sides, and its bound.
 TARGETS = [
-    ("SDK / region, calling thread", "thread", sdk_bare, region, ">=", 20),
-    ("SDK / region, whole process to disk", "process", sdk_to_disk, region, ">=", 50),
+    ("SDK / region, calling thread", "thread", sdk_bare, region, ">=", 35),
+    ("SDK / region, whole process to disk", "process", sdk_to_disk, region, ">=", 100),
     ("switched off / nullcontext", "thread", switched_off, nullcontext, "<=", 0.6),
     ("trace_counter / Gauge.set", "thread", counter, gauge, "<=", 1),
     ("import otelprof / opentelemetry.trace", "process", import_otelprof, import_opentelemetry, "<=", 1.5),
