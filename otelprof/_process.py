@@ -4,6 +4,7 @@ import atexit
 import dataclasses
 import multiprocessing
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -125,7 +126,7 @@ def join() -> None:
         try:
             if state.profiler:
                 state.profiler.close()
-            if not state.is_exiting and is_invited() and (plan := parents_plan()):
+            if not state.is_exiting and is_invited() and has_gil() and (plan := parents_plan()):
                 _join(plan)
         except meeting.RunIsOver:
             pass
@@ -158,6 +159,14 @@ def refresh_invitation() -> None:
 def is_invited() -> bool:
     plan = parents_plan()
     return plan is not None and not is_sdk_disabled() and (plan.overrules_off or not is_switched_off())
+
+
+def has_gil() -> bool:
+    """Nothing else keeps a spool's writers apart."""
+    if getattr(sys, "_is_gil_enabled", lambda: True)():
+        return True
+    _notices.warn("nothing is recorded while the GIL is forced off; unset PYTHON_GIL, and leave out -X gil=0")
+    return False
 
 
 def _is_same_run(settings: Settings, inherited: Plan) -> bool:

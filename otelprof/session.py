@@ -198,6 +198,8 @@ class TracingSession:
         )
 
     def _open(self) -> None:
+        if not _process.has_gil():
+            return
         settings = replace(self._settings, enabled=True)
         if settings.events:
             from otelprof.linux.probes import check_arguments

@@ -5,6 +5,13 @@
  */
 #include <Python.h>
 
+/* Whatever is recycled is shared by all threads, and a free-threaded build can be run without the GIL. */
+#ifdef Py_GIL_DISABLED
+#define MAY_RECYCLE 0
+#else
+#define MAY_RECYCLE 1
+#endif
+
 typedef PyObject *(*QuickFunction)(PyObject *self, PyObject *argument);
 
 typedef struct {
@@ -99,7 +106,7 @@ static PyTypeObject QuickMethodType = {
 
 static int quicken(PyTypeObject *type, const char *name, QuickFunction function, Py_ssize_t arguments,
                    int (*is_acyclic)(PyObject *)) {
-    if (PY_VERSION_HEX >= 0x030E0000)
+    if (PY_VERSION_HEX >= 0x030E0000 || !MAY_RECYCLE)
         return 0;
     if (PyType_Ready(&QuickBoundType) < 0 || PyType_Ready(&QuickMethodType) < 0)
         return -1;

@@ -41,6 +41,7 @@ cdef extern from "Python.h":
     Py_ssize_t PyVectorcall_NARGS(size_t)
 
 cdef extern from "bound.h":
+    const bint MAY_RECYCLE
     int quicken(
         PyTypeObject*, const char* name, object (*)(object, object), Py_ssize_t arguments, int (*)(PyObject*) noexcept
     ) except -1
@@ -288,7 +289,7 @@ cdef inline int _exit(Span region, exception) except -1:
 cdef inline void _keep_for_reuse(Span region) noexcept:
     """Allocating a region and freeing it is a third of its cost. Its `with` still holds it, so it is vetted later."""
     global spare_count
-    if region.marks & ~(IS_SPARED | MAY_SUSPEND):
+    if not MAY_RECYCLE or region.marks & ~(IS_SPARED | MAY_SUSPEND):
         return
     if spare_count < SPARE_REGIONS and _is_acyclic(<PyObject*>region):
         Py_INCREF(region)
