@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ from otelprof.recording import directory, losses, trace_file
 from otelprof.recording.adoption import Adoptions
 from otelprof.recording.archive import totals_of
 from otelprof.recording.member import open_output
-from otelprof.recording.plan import Plan, make_plan, with_tag
+from otelprof.recording.plan import Plan, make_plan
 from otelprof.recording.pump import FILE, OTLP
 from otelprof.recording.run import Run
 from otelprof.recording.sinks import Deadline, SpanSink
@@ -57,6 +57,17 @@ def find_runs(spool_dir: str | None) -> Iterator[Run]:
                 yield run
         if spool_dir and root.parent == Path(spool_dir).absolute():
             return
+
+
+def find_incomplete(files: Iterable[Path], spool_dir: str | None) -> list[Path]:
+    """Those of the files that lack spans which dead processes left in their spools."""
+    awaited = set()
+    for run in find_runs(spool_dir):
+        with suppress(OSError, ValueError), run.locked(wait=1):
+            plan = run.read_plan()
+            if plan and plan.output and run.spools() and not run.live_spools() and trace_file.is_intact(plan):
+                awaited.add(trace_file.otlp_path(plan.output).resolve())
+    return [file for file in files if file.resolve() in awaited]
 
 
 def recover_run(run: Run, *, copy_to: Path | None, endpoint: str | None, timeout: float) -> Recovered | None:
@@ -123,9 +134,14 @@ def _choose_file(run: Run, plan: Plan, copy_to: Path | None, is_alive: bool) -> 
         return dataclasses.replace(plan, output=str(copy_to), patron=None)
     if plan.output is None or is_intact or is_alive:
         return plan
-    is_taken = Path(plan.output).exists() or trace_file.otlp_path(plan.output).exists()
-    output = with_tag(plan.output, f"recovered-{plan.id[:8]}") if is_taken else plan.output
-    _notices.report(f"{trace_file.otlp_path(plan.output)} is gone or is another run's: only what was not in it is left")
+    wanted, lost = Path(plan.output), trace_file.otlp_path(plan.output)
+    is_taken = wanted.exists() or lost.exists()
+    # In front, so that a glob for the later run's ranks does not take it in.
+    output = str(wanted.with_name(f"recovered-{plan.id[:8]}.{wanted.name}") if is_taken else wanted)
+    _notices.report(
+        f"{lost} was {'overwritten' if is_taken else 'removed'} after its run died, so only that run's last spans are "
+        "left. Next time, recover before running again"
+    )
     try:
         trace_file.create(output, plan.id)
     except OSError as error:
