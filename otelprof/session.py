@@ -107,6 +107,12 @@ class TracingSession:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> "TracingSession":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
     def start(self) -> None:
         """Does nothing: a session starts when it is made."""
 

@@ -1,5 +1,6 @@
 """A region as an OpenTelemetry span: what can be said of it, and asked of it."""
 
+import sys
 from types import MappingProxyType
 
 from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext, SpanKind, Status, StatusCode, TraceFlags
@@ -210,6 +211,8 @@ cdef int note_exception(Span span, exception) except -1:
         _set_status(span, STATUS_ERROR, f"{type(exception).__name__}: {clean_text(exception)}")
     elif isinstance(exception, KeyboardInterrupt) or _is_exit_on_sigterm(span, exception):
         span.marks |= IS_UNFINISHED
+    elif isinstance(exception, getattr(sys.modules.get("asyncio"), "CancelledError", ())):
+        span.set_attribute("otelprof.cancelled", True)
     return 0
 
 

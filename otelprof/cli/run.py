@@ -3,11 +3,14 @@ import resource
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from otelprof._errors import OtelprofError
+
+if TYPE_CHECKING:
+    from otelprof.session import TracingSession
 
 # What follows the script's name is the script's.
 CONTEXT_SETTINGS = {"allow_interspersed_args": False, "ignore_unknown_options": True}
@@ -53,15 +56,29 @@ def command(
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
             )
         )
-    if session.filename and (stats := session.stats()).recorded:
-        print(f"otelprof: wrote {stats.sinks['file'].exported:,} spans to {session.filename}", file=sys.stderr)
-    elif session.filename:
-        print(
-            f"otelprof: no span reached {session.filename}; mark the code with otelprof.ProfilingRegion, "
-            "and give its own TracingSession, if any, no filename",
-            file=sys.stderr,
-        )
+    _say_where(session)
     _exit_like(status)
+
+
+def _say_where(session: "TracingSession") -> None:
+    from otelprof.offline.text import plural
+
+    sinks = session.stats().sinks
+    if session.filename and sinks["file"].recorded:
+        _say(f"wrote {plural(sinks['file'].exported, 'span')} to {session.filename}")
+    elif "otlp" in sinks and sinks["otlp"].recorded:
+        _say(
+            f"sent {plural(sinks['otlp'].exported, 'span')} to the collector; for a file, put -o FILE before the script"
+        )
+    elif sinks:
+        _say(
+            f"no span reached {session.filename or 'the collector'}; mark the code with otelprof.ProfilingRegion, "
+            "and give its own TracingSession, if any, no filename"
+        )
+
+
+def _say(message: str) -> None:
+    print(f"otelprof: {message}", file=sys.stderr)
 
 
 def _name_of(program: list[str]) -> str:

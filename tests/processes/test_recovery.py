@@ -102,7 +102,7 @@ def test_a_rerun_is_not_mixed_with_the_crash_before_it(tmp_path):
     assert "otelprof recover" in rerun.stderr
     written = (tmp_path / "run.otlp").read_bytes()
     run_cli(tmp_path, "recover")
-    [recovered] = tmp_path.glob("run.recovered-*.otlp")
+    [recovered] = tmp_path.glob("recovered-*.run.otlp")
     assert (tmp_path / "run.otlp").read_bytes() == written and unfinished(read_spans(recovered))
 
 
@@ -231,6 +231,15 @@ def test_otelprof_run_keeps_arguments_and_status(tmp_path):
         assert count_names(spans) == {"top": 1, "child": 1} and spans[0].resource["service.name"] == "program"
         assert_no_orphans(spans)
     assert "missing.py is not a file" in run_cli(tmp_path, "run", "missing.py", status=2).stderr
+
+
+def test_otelprof_run_says_where_the_spans_went(tmp_path):
+    write_program(tmp_path, "import otelprof\notelprof.ProfilingRegion('solve').start().end()", "one.py")
+    write_program(tmp_path, "", "none.py")
+    with receiver() as collector:
+        assert "sent 1 span to the collector" in run_cli(tmp_path, "run", "one.py", env=collector.env).stderr
+        assert "no span reached the collector" in run_cli(tmp_path, "run", "none.py", env=collector.env).stderr
+    assert count_names(collector.spans()) == {"solve": 1}
 
 
 @pytest.mark.parametrize("death", DEATHS)

@@ -203,6 +203,16 @@ def test_a_decorated_generator_passes_on_send_throw_and_return(captured):
     }
 
 
+def test_a_cancelled_region_is_marked_and_is_no_error(captured):
+    async def main():
+        with ProfilingRegion("request"), contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(ProfilingRegion("query")(asyncio.sleep)(60), 0.01)
+
+    asyncio.run(main())
+    assert captured.span("query").attributes["otelprof.cancelled"] is True and captured.span("query").status.is_unset
+    assert "otelprof.cancelled" not in captured.span("request").attributes
+
+
 @pytest.mark.parametrize("ending", ["break", "cancel", "collect", "close elsewhere", "loop ends"])
 @pytest.mark.parametrize("is_decorated", [True, False])
 def test_an_async_generator_left_early_ends_once_and_quietly(captured, caplog, ending, is_decorated):

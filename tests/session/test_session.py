@@ -1,5 +1,6 @@
 """Opening, closing and counting."""
 
+import asyncio
 import json
 import os
 import random
@@ -252,3 +253,13 @@ def test_the_report_is_printed_at_exit(tmp_path, output):
     env = {"OTELPROF_REPORT": "1", "OTELPROF_CLOSE_TIMEOUT": "0.2"}
     report = run_python(tmp_path, source, env=env).stderr
     assert report.index("solve") < report.index("halo")
+
+
+def test_async_with_closes_the_session(tmp_path):
+    async def main():
+        async with TracingSession(tmp_path / "run.otlp", enabled=True) as session, ProfilingRegion("solve"):
+            assert session
+        return session
+
+    assert not asyncio.run(main())
+    assert [span.name for span in read_spans(tmp_path / "run.otlp")] == ["solve"]
