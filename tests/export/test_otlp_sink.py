@@ -244,6 +244,17 @@ def test_credentials_in_the_url_are_sent_but_never_shown(http_collector, monkeyp
     assert "hunter2" not in trouble and "swordfish" not in trouble
 
 
+@pytest.mark.parametrize(
+    ("password", "words"), [("hunter2%E2%82%AC", "OTEL_EXPORTER_OTLP_HEADERS"), ("hunter2%21", "bad password ...")]
+)
+def test_a_percent_encoded_password_is_never_shown(http_collector, monkeypatch, password, words):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", http_collector.url.replace("//", f"//user:{password}@"))
+    http_collector.otherwise = Reply(401, message="bad password hunter2!")
+    lost, trouble = deliver()
+    assert lost == {"rejected": 3}
+    assert words in trouble and "hunter2" not in trouble
+
+
 def test_a_real_collector_takes_a_large_batch_and_refuses_only_the_oversized_span(protocol):
     with receiver(max_bytes=64 * MIB) as behind, rotel(behind.url) as real:
         lost, _ = deliver(batch([10_000] * 600 + [30 * MIB]), endpoint=real.urls[protocol])

@@ -20,13 +20,11 @@ from otelprof import _notices
 from otelprof.export.metrics.periodic import Destination
 from otelprof.export.metrics.snapshot import Snapshots
 from otelprof.export.otlp import open_transport, resolve_config, spans_wanted
-from otelprof.export.otlp.sink import MAX_REQUEST_BYTES
-from otelprof.export.otlp.transport import CHECK_RECEIVER, CHECK_SPEED, Answer, Verdict, describe
+from otelprof.export.otlp.transport import CHECK_RECEIVER, CHECK_SPEED, MAX_REQUEST_BYTES, Answer, Verdict, describe
 from otelprof.recording.sinks import Deadline
 from otelprof.recording.totals import SinkTotals, Totals
 
 _BACKOFFS = (0.1, 0.2, 0.4, 0.8, 1.0, 2.0, 4.0)  # after these, the next push will do
-_LONGEST_RETRY_AFTER = 300.0
 _UNSUPPORTED_PAUSE = 300.0  # a proxy can answer 404 for the length of a deployment
 # A receiver that calls a request this small too large means something else, such as a quota.
 _SMALLEST_LIMIT = 4096
@@ -121,7 +119,7 @@ class OtlpPush(Destination):
             self._trouble = answer.trouble
             if answer.verdict is not Verdict.RETRY:
                 break
-            self._not_before = time.monotonic() + min(answer.retry_after, _LONGEST_RETRY_AFTER)
+            self._not_before = answer.earliest_retry()
         return self._with_partial_failure(answer)
 
     def _with_partial_failure(self, answer: Answer) -> Answer:

@@ -53,7 +53,9 @@ def resolve_config(signal: Signal, endpoint: str | None) -> OtlpConfig:
         for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")
     )
     if client_key and not client_certificate:
-        _notices.warn(f"{_variable(signal, 'CLIENT_KEY')} is ignored without OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE")
+        _notices.warn(
+            f"{variable_for(signal, 'CLIENT_KEY')} is ignored without OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE; set both"
+        )
     return OtlpConfig(
         signal=signal,
         protocol=protocol,
@@ -78,13 +80,14 @@ def spans_wanted() -> bool:
     return exporters != {"none"}
 
 
-def _variable(signal: Signal, name: str) -> str:
+def variable_for(signal: Signal, name: str) -> str:
+    """The signal's own variable if that is set, else the general one."""
     specific = f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}"
     return specific if os.environ.get(specific, "").strip() else f"OTEL_EXPORTER_OTLP_{name}"
 
 
 def _read(signal: Signal, name: str, rule: str, parse: Callable[[str], _Value]) -> _Value | None:
-    variable = _variable(signal, name)
+    variable = variable_for(signal, name)
     if text := os.environ.get(variable, "").strip():
         try:
             return parse(text)
@@ -144,7 +147,7 @@ def _grpc_url(signal: Signal, endpoint: str | None) -> str:
 
 def _http_url(signal: Signal, endpoint: str | None) -> str:
     url = endpoint or _read(signal, "ENDPOINT", "an http:// or https:// URL", _checked_url)
-    if url and not endpoint and _variable(signal, "ENDPOINT") != "OTEL_EXPORTER_OTLP_ENDPOINT":
+    if url and not endpoint and variable_for(signal, "ENDPOINT") != "OTEL_EXPORTER_OTLP_ENDPOINT":
         return url
     parts = urlsplit(url or "http://localhost:4318")
     return parts._replace(path=f"{parts.path.rstrip('/').removesuffix('/v1/traces')}/v1/{signal}").geturl()
@@ -156,7 +159,7 @@ def _without_secrets(url: str) -> str:
 
 def _headers(signal: Signal, valid_name: re.Pattern[str]) -> dict[str, str]:
     """Not the SDK's parser, which logs a malformed entry in full."""
-    variable = _variable(signal, "HEADERS")
+    variable = variable_for(signal, "HEADERS")
     headers = {}
     for position, entry in enumerate(os.environ.get(variable, "").split(","), 1):
         name, equals, value = (part.strip() for part in entry.partition("="))

@@ -23,6 +23,7 @@ from otelprof.export.sdk_internals import instrumentation_suppressed
 
 _PROTOBUF = "application/x-protobuf"
 _FASTEST = 1  # spans are mostly random ids and times, on which higher levels gain little
+_CHECK_URL = "correct the endpoint's host name, and give credentials in OTEL_EXPORTER_OTLP_HEADERS"
 _FAILURES = {
     **dict.fromkeys(range(300, 400), (Verdict.REFUSED, "redirects are not followed, so give the final address")),
     **dict.fromkeys((401, 403), (Verdict.REFUSED, transport.CHECK_HEADERS)),
@@ -50,7 +51,11 @@ class HttpTransport:
             )
 
     def send(self, request: bytes, timeout: float) -> Answer:
-        prepared = requests.Request("POST", self._config.url, self._headers, data=self._compress(request)).prepare()
+        unprepared = requests.Request("POST", self._config.url, self._headers, data=self._compress(request))
+        try:
+            prepared = unprepared.prepare()
+        except ValueError:  # its words may quote the password
+            return Answer(Verdict.REFUSED, describe(self._config, "has a URL that HTTP cannot carry", "", _CHECK_URL))
         try:
             with instrumentation_suppressed(), self._adapter.send(prepared, timeout=timeout, **self._options) as reply:
                 return self._judge(reply, reply.raw.read(transport.MAX_RESPONSE_BYTES, decode_content=True))

@@ -13,12 +13,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from otelprof import _notices
 from otelprof.export.otlp.config import OtlpConfig
-from otelprof.export.otlp.transport import CHECK_RECEIVER, Answer, Transport, Verdict, describe
+from otelprof.export.otlp.transport import CHECK_RECEIVER, MAX_REQUEST_BYTES, Answer, Transport, Verdict, describe
 from otelprof.recording.sinks import Deadline
 
-MAX_REQUEST_BYTES = (4 << 20) - 1024  # gRPC's usual limit, less room for framing
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
-_LONGEST_RETRY_AFTER = 300.0
 # A receiver that calls one span this small too large means something else, such as a quota.
 _SMALLEST_LIMIT = 1024
 # Some servers hang up on a huge request instead of refusing it, and one span must not hold up the rest for ever.
@@ -104,7 +102,7 @@ class OtlpSpanSink:
                 return answer
             tries += 1
             timed_out = time.monotonic() - began >= 0.9 * self._config.timeout
-            self._not_before = time.monotonic() + min(answer.retry_after, _LONGEST_RETRY_AFTER)
+            self._not_before = answer.earliest_retry()
             if len(request) > MAX_REQUEST_BYTES and tries == _TRIES_FOR_A_HUGE_SPAN:
                 break
             pause, self._backoff = self._backoff, min(2 * self._backoff, _LONGEST_BACKOFF)

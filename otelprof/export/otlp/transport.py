@@ -1,14 +1,16 @@
 """One attempt at one request, in terms that HTTP and gRPC share."""
 
 import enum
+import time
 from dataclasses import dataclass
 from typing import Protocol
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from otelprof._version import VERSION
 from otelprof.export.otlp.config import OtlpConfig
 
 USER_AGENT = f"otelprof-OTLP-Exporter-Python/{VERSION}"
+MAX_REQUEST_BYTES = (4 << 20) - 1024  # gRPC's usual limit, less room for framing
 MAX_RESPONSE_BYTES = 4 << 20
 
 CHECK_ENDPOINT = "start the collector, or set OTEL_EXPORTER_OTLP_ENDPOINT"
@@ -19,6 +21,7 @@ CHECK_SIZE = "raise the receiver's size limit, or set OTEL_ATTRIBUTE_VALUE_LENGT
 CHECK_SPEED = "check the collector, or raise OTEL_EXPORTER_OTLP_TIMEOUT"
 CHECK_TLS = "check the endpoint's scheme, OTEL_EXPORTER_OTLP_CERTIFICATE and the client's certificate and key"
 
+_LONGEST_RETRY_AFTER = 300.0
 _LONGEST_QUOTE = 300
 _SHORTEST_SECRET = 4
 
@@ -38,6 +41,10 @@ class Answer:
     retry_after: float = 0.0
     body: bytes = b""  # of an accepted request: an encoded Export*ServiceResponse
 
+    def earliest_retry(self) -> float:
+        """On the monotonic clock, counted from now."""
+        return time.monotonic() + min(self.retry_after, _LONGEST_RETRY_AFTER)
+
 
 class Transport(Protocol):
     def send(self, request: bytes, timeout: float) -> Answer: ...
@@ -50,7 +57,8 @@ def describe(config: OtlpConfig, what: str, words: str, remedy: str) -> str:
     secrets = [word for value in config.headers.values() for word in (value, *value.split())]
     if config.url != config.display_url:
         parts = urlsplit(config.url)
-        secrets += [parts.query, parts.password or "", *(value for _, value in parse_qsl(parts.query))]
+        password = parts.password or ""
+        secrets += [parts.query, password, unquote(password), *(value for _, value in parse_qsl(parts.query))]
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             words = words.replace(secret, "...")
