@@ -1,5 +1,7 @@
+import io
 import random
 import threading
+from contextlib import redirect_stdout
 
 import numpy as np
 import pytest
@@ -102,6 +104,14 @@ def test_the_console_exporter(start_metrics, monkeypatch, capfd):
     monkeypatch.setenv("OTEL_METRICS_EXPORTER", "console")
     start_metrics().close(Deadline(30), leader=True)
     assert '"name": "otelprof.region.duration"' in capfd.readouterr().out
+
+
+def test_the_console_exporter_works_while_the_program_captures_its_own_output(start_metrics, monkeypatch, capfd):
+    monkeypatch.setenv("OTEL_METRICS_EXPORTER", "console")
+    with redirect_stdout(io.StringIO()) as captured:
+        assert start_metrics().flush(Deadline(30))
+    assert '"name": "otelprof.region.duration"' in capfd.readouterr().out
+    assert captured.getvalue() == ""
 
 
 def test_the_signals_own_settings_and_the_interval_apply(collector, start_metrics, monkeypatch):

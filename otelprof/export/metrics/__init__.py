@@ -10,11 +10,12 @@ from opentelemetry.sdk.resources import Resource
 from otelprof import _notices
 from otelprof._native.region import active_recorder
 from otelprof.export.metrics import environment
+from otelprof.export.metrics.console import Console
 from otelprof.export.metrics.instruments import Instruments
 from otelprof.export.metrics.periodic import Periodic
 from otelprof.export.metrics.process import ProcessCounters
 from otelprof.export.metrics.producer import TotalsProducer
-from otelprof.export.metrics.snapshot import Console, Snapshots
+from otelprof.export.metrics.snapshot import Snapshots
 from otelprof.recording.sinks import Deadline
 from otelprof.recording.totals import Totals
 from otelprof.settings import Settings
@@ -43,7 +44,7 @@ class Metrics:
         if _scrapes_expected or settings.prometheus_port is not None or settings.metrics_file:
             instruments.watch()
         self._instruments = instruments
-        self._read_totals = read_totals
+        self.read_totals = read_totals
         self._closed = False
         totals = TotalsProducer(read_totals)
         interval, timeout = environment.export_interval(), environment.export_timeout()
@@ -98,7 +99,11 @@ class Metrics:
             if self._process:
                 self._process.sample()
         except Exception as error:
-            _notices.report(f"metrics are in trouble: {error!r}", key="metrics tick")
+            _notices.report(
+                f"metrics are held up by {error!r}, and otelprof goes on trying; "
+                "check the limits on threads and open files (`ulimit -u -n`)",
+                key="metrics tick",
+            )
 
     def flush(self, deadline: Deadline) -> bool:
         """Pushes and writes the present values, and says whether all arrived in time."""
@@ -145,7 +150,7 @@ class Metrics:
 
 
 def current_totals() -> Totals | None:
-    return metrics._read_totals() if (metrics := _current) else None
+    return metrics.read_totals() if (metrics := _current) else None
 
 
 def expect_scrapes() -> None:

@@ -2,9 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from opentelemetry import metrics as api
 from opentelemetry.context import Context
@@ -15,13 +14,14 @@ from opentelemetry.sdk.metrics import (
     MeterProvider,
     TraceBasedExemplarFilter,
 )
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader, Metric, MetricReader, ScopeMetrics
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricReader, ScopeMetrics
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.util.types import Attributes
 
 from otelprof import _notices
 from otelprof._native.region import active_recorder
 from otelprof.export.metrics.environment import exemplar_filter_name
+from otelprof.export.metrics.values import encodable_metric
 from otelprof.export.sdk_internals import (
     MetersWithoutDetectionAtFork,
     meter_provider_is_unset,
@@ -109,7 +109,11 @@ class Instruments:
         try:
             return [scope for reader in readers if reader for scope in _read(reader)]
         except Exception as error:
-            _notices.report(f"cannot read the application's instruments: {error!r}", key="instruments")
+            _notices.report(
+                f"the application's own metrics are left out, as reading them raised {error!r}; "
+                "check what its instruments and their callbacks are given",
+                key="instruments",
+            )
             return []
         finally:
             self._collecting.release()
@@ -139,37 +143,7 @@ class Instruments:
 def _read(reader: InMemoryMetricReader) -> list[ScopeMetrics]:
     data = reader.get_metrics_data()
     return [
-        replace(scope, metrics=[_encodable_metric(metric) for metric in scope.metrics])
+        replace(scope, metrics=[encodable_metric(metric) for metric in scope.metrics])
         for resource in (data.resource_metrics if data else ())
         for scope in resource.scope_metrics
     ]
-
-
-def _encodable_metric(metric: Metric) -> Metric:
-    """The SDK takes values that its encoders refuse, and one of them would cost every metric."""
-    points: list[Any] = []
-    for point in metric.data.data_points:
-        exemplars = [
-            replace(one, value=_number(one.value), filtered_attributes=_encodable(one.filtered_attributes))
-            for one in point.exemplars
-        ]
-        changes = {"attributes": _encodable(point.attributes), "exemplars": exemplars}
-        if hasattr(point, "value"):
-            changes["value"] = _number(point.value)
-        points.append(replace(point, **changes))
-    data: Any = metric.data
-    return replace(metric, description=_encodable(metric.description), data=replace(data, data_points=points))
-
-
-def _number(value: float) -> float:
-    return value if isinstance(value, int) and abs(value) < 2**63 else float(value)
-
-
-def _encodable(value: object) -> Any:
-    if isinstance(value, Mapping):
-        return {_encodable(str(key)): _encodable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_encodable(item) for item in value]
-    if value is None or isinstance(value, float | bytes) or (isinstance(value, int) and abs(value) < 2**63):
-        return value
-    return str(value).encode(errors="backslashreplace").decode()

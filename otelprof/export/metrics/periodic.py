@@ -83,7 +83,11 @@ class Periodic:
             try:
                 request.delivered = self.destination.deliver(request.deadline, leader=self.leader, final=request.final)
             except Exception as error:
-                _notices.report(f"cannot export metrics: {error!r}", key="metrics export")
+                _notices.report(
+                    f"cannot export metrics: {error!r}. Choose another route, such as OTELPROF_PROMETHEUS_PORT, "
+                    "and set OTEL_METRICS_EXPORTER=none",
+                    key="metrics export",
+                )
             request.done.set()
             if request.final:
                 self.destination.close()

@@ -1,7 +1,6 @@
 """What one process pushes: the run's totals if it leads, and the application's instruments."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator
 
 from opentelemetry.sdk.metrics.export import MetricsData, ResourceMetrics, ScopeMetrics
@@ -9,9 +8,7 @@ from opentelemetry.sdk.resources import Resource
 
 from otelprof.export.metrics.instruments import Instruments
 from otelprof.export.metrics.names import without_clashes
-from otelprof.export.metrics.periodic import Destination
 from otelprof.export.metrics.producer import TotalsProducer
-from otelprof.recording.sinks import Deadline
 
 _INSTANCE = "service.instance.id"
 # A receiver that keys series by the whole resource would otherwise start new ones with each leader.
@@ -39,15 +36,3 @@ class Snapshots:
         attributes = {key: value for key, value in resource.attributes.items() if key not in leave_out}
         resource = Resource(attributes | {_INSTANCE: instance}, resource.schema_url)
         return MetricsData([ResourceMetrics(resource, scopes, resource.schema_url)])
-
-
-class Console(Destination):
-    def __init__(self, snapshots: Snapshots) -> None:
-        self._snapshots = snapshots
-
-    def deliver(self, deadline: Deadline, *, leader: bool, final: bool) -> bool:
-        for data in self._snapshots.take(leader):
-            # Not through sys.stdout's buffer, whose lock a daemon thread must not hold at exit.
-            with open(sys.stdout.fileno(), "w", closefd=False) as out:
-                print(data.to_json(), file=out)
-        return True
