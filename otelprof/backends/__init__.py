@@ -1,6 +1,5 @@
 """Back ends pass regions, phases and counters on to other profilers. docs/backends.md says how to write one."""
 
 from otelprof.backends._protocol import Backend, BackendUnavailable, Range
-from otelprof.backends._registry import availability
 
-__all__ = ["Backend", "BackendUnavailable", "Range", "availability"]
+__all__ = ["Backend", "BackendUnavailable", "Range"]

@@ -17,6 +17,7 @@ class _Guarded:
     """A back end that is switched off by its first error."""
 
     def __init__(self, name: str, backend: Backend) -> None:
+        self.is_paused = False
         self._name = name
         self._methods = {method: getattr(backend, method) for method in _METHODS if hasattr(backend, method)}
 
@@ -31,6 +32,10 @@ class _Guarded:
                 self.switch_off()
                 _report(self._name, f"is switched off after {method}", error)
         return None
+
+    def announce_pause(self, is_paused: bool) -> None:
+        self.is_paused = is_paused
+        self.call("stop_profile" if is_paused else "start_profile")
 
     def switch_off(self) -> None:
         self._methods = {}
@@ -65,24 +70,24 @@ class Dispatcher:
         self._started: dict[str, _Guarded | None] = {}
         self._enabled: tuple[_Guarded, ...] = ()
         self._stack = _Stack()
-        self._is_paused = self._is_closed = False
+        self._is_closed = False
 
     def apply(self, settings: Settings) -> None:
         if self._is_closed:
             return
-        is_paused = settings.paused or not settings.enabled
-        if is_paused != self._is_paused:
-            self.announce_pause(is_paused)
         for name in settings.backends:
             if name not in self._started:
                 self._started[name] = self._start(name, settings)
         self._enabled = tuple(backend for name in settings.backends if (backend := self._started[name]))
+        is_paused = settings.paused or not settings.enabled
+        for backend in self._enabled:
+            if backend.is_paused != is_paused:
+                backend.announce_pause(is_paused)
         self._recorder.observer = self if self._enabled else None
 
     def announce_pause(self, is_paused: bool) -> None:
-        self._is_paused = is_paused
         for backend in self._enabled:
-            backend.call("stop_profile" if is_paused else "start_profile")
+            backend.announce_pause(is_paused)
 
     def close(self) -> None:
         for backend in reversed(self._started.values()):
@@ -130,8 +135,6 @@ class Dispatcher:
             _report(name, "is off", error)
             return None
         backend.call("init_profile")
-        if self._is_paused:
-            backend.call("stop_profile")
         return backend
 
 

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import sys
+import weakref
 from contextlib import suppress
 
 from otelprof import _notices
@@ -15,6 +17,8 @@ _WITHOUT_SEPARATORS = {ord("|"): "¦", **dict.fromkeys(range(32), " ")}
 
 class FtraceMarkers(Backend):
     def __init__(self, path: str | None) -> None:
+        if sys.platform != "linux":
+            raise BackendUnavailable(f"trace markers need Linux, and this is {sys.platform}; take it out of `backends`")
         paths = [path] if path else _USUAL_PATHS
         if not (writable := [candidate for candidate in paths if os.access(candidate, os.W_OK)]):
             raise BackendUnavailable(
@@ -27,6 +31,8 @@ class FtraceMarkers(Backend):
 
     def init_profile(self) -> None:
         self._file = os.fdopen(os.open(self._path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0)
+        # A forked child drops its parent's back end without finalizing it.
+        weakref.finalize(self, self._file.close).atexit = False
 
     def finalize_profile(self) -> None:
         self._file.close()

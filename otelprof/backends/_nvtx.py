@@ -70,7 +70,10 @@ class Nvtx(Backend):
     def _registered(self, name: str) -> str:
         if name not in self._names:
             if len(self._names) >= _MAX_NAMES:
-                _notices.warn(f"NVTX has been given {_MAX_NAMES} names; later ones show there as {_OVERFLOW_NAME!r}")
+                _notices.warn(
+                    f"NVTX has been given {_MAX_NAMES} names; later ones show there as {_OVERFLOW_NAME!r}. "
+                    "Use fixed names, and put what varies in the payload"
+                )
                 return _OVERFLOW_NAME
             self._names[name] = name.replace("\0", " ")
         return self._names[name]

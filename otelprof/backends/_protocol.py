@@ -10,7 +10,7 @@ class BackendUnavailable(OtelprofError):
 
 
 class Range(NamedTuple):
-    """A region or a phase. The last three fields are those given to ScopedProfiling."""
+    """A region or a phase. The last three fields are those given to ScopedProfiling. Read fields by name."""
 
     name: str
     group: str | None = None
@@ -22,7 +22,7 @@ class Range(NamedTuple):
 class Backend(Protocol):
     """Every method is optional, and is called on the thread that caused the call.
 
-    Making a back end should only check that it can work: `availability()` makes one and throws it away.
+    Making a back end should only check that it can work: `otelprof doctor` makes one and throws it away.
     """
 
     def init_profile(self) -> None:

@@ -50,7 +50,7 @@ def explain(error: Exception) -> str:
         return str(error)
     if isinstance(error, ImportError):
         return f"{error}; install what it lacks, or take it out of `backends`"
-    return f"it raised {error!r}"
+    return f"it raised {error!r}; fix it, or take it out of `backends`"
 
 
 def checked_names(names: tuple[str, ...], source: str) -> tuple[str, ...]:

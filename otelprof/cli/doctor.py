@@ -22,15 +22,19 @@ def command() -> None:
     import warnings
 
     from otelprof import _version, settings
+    from otelprof.linux.errors import why_not_linux
 
     print(f"otelprof {_version.VERSION}, Python {platform.python_version()}, {platform.system()} {platform.release()}")
     with warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always", RuntimeWarning)
         chosen = settings.resolve()
-        _show("Settings", list(_settings(chosen)))
+        _show_settings(list(_settings(chosen)))
         _show_findings("Recording", [*_profiling(chosen), *_spool(chosen), *_endpoint(chosen)])
-        _show_findings("Perf counters", list(_counters(chosen)))
-        _show_findings("Kernel events", list(_kernel()))
+        if cause := why_not_linux():
+            _show("Perf counters, Kernel events", [("no", f"{cause}. Leave out events=, kernel= and PerfData here")])
+        else:
+            _show_findings("Perf counters", list(_counters(chosen)))
+            _show_findings("Kernel events", list(_kernel()))
         _show_findings("Back ends", list(_backends(chosen)))
     mistakes = [text for complaint in complaints if (text := str(complaint.message)).startswith("otelprof: ")]
     if mistakes:
@@ -63,18 +67,18 @@ def _settings(chosen: "Settings") -> Iterator[tuple[str, str, str]]:
 def _endpoint_setting() -> tuple[str, str | None]:
     import os
 
-    from otelprof.export.otlp import resolve_config
+    from otelprof.export.otlp.config import resolve_config, variable_for
 
-    variables = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
-    source = next((variable for variable in variables if os.environ.get(variable, "").strip()), None)
-    return resolve_config("traces", None).display_url, source
+    variable = variable_for("traces", "ENDPOINT")
+    return resolve_config("traces", None).display_url, variable if os.environ.get(variable, "").strip() else None
 
 
 def _profiling(chosen: "Settings") -> Iterator[_Finding]:
     if chosen.enabled:
         yield _Finding(True, "profiling", "on")
     elif source := chosen.sources.get("enabled"):
-        yield _Finding(False, "profiling", f"switched off by {source}")
+        remedy = "Unset it" if source == "OTEL_SDK_DISABLED" else "Set OTELPROF_ENABLE=1"
+        yield _Finding(False, "profiling", f"switched off by {source}. {remedy}")
     else:
         yield _Finding(False, "profiling", "off. Set OTELPROF_ENABLE=1, pass enabled=True, or use `otelprof run`")
 
@@ -115,12 +119,12 @@ def _endpoint(chosen: "Settings") -> Iterator[_Finding]:
 
 
 def _counters(chosen: "Settings") -> Iterator[_Finding]:
-    from otelprof.linux import counters, events, grammar
+    from otelprof.linux import counters, events, grammar, refusals
 
     if (plan := grammar.plan_from(chosen)).groups:
         opened, _, failures = counters.open_possible(plan)
         opened.close()
-        yield _Finding(not failures, "your events", counters.describe(failures) or ", ".join(plan.events))
+        yield _Finding(not failures, "your events", refusals.describe(failures) or ", ".join(plan.events))
     for kind, subject in (
         (events.SOFTWARE, "software"),
         (events.HARDWARE, "hardware"),
@@ -154,7 +158,7 @@ def _kernel() -> Iterator[_Finding]:
 
 
 def _backends(chosen: "Settings") -> Iterator[_Finding]:
-    from otelprof.backends import availability
+    from otelprof.backends._registry import availability
 
     causes = availability()
     for name, cause in causes.items():
@@ -162,6 +166,16 @@ def _backends(chosen: "Settings") -> Iterator[_Finding]:
     for name in chosen.backends:
         if name not in causes:
             yield _Finding(False, name, f"no such back end; choose from {', '.join(causes)}")
+
+
+def _show_settings(rows: list[tuple[str, str, str]]) -> None:
+    """Not a table, which would fold variables' names and URLs in two."""
+    from rich.console import Console
+
+    Console().print("\nSettings", style="bold")
+    width = max(len(name) for name, _, _ in rows)
+    for name, value, source in rows:
+        print(f"  {name:{width}}  {_printable(value):9} {source}")
 
 
 def _show_findings(title: str, findings: list[_Finding]) -> None:
@@ -178,8 +192,12 @@ def _show(title: str, rows: list[tuple[str, ...]]) -> None:
     for _ in rows[0] if rows else ():
         table.add_column(overflow="fold")
     for row in rows:
-        cells = [Text("".join(c if c.isprintable() or c == "\n" else "?" for c in cell)) for cell in row]
+        cells = [Text(_printable(cell)) for cell in row]
         cells[0].stylize({"ok": "green", "no": "red"}.get(row[0], ""))
         table.add_row(*cells)
     console = Console()
     console.print(Text(f"\n{title}", "bold"), Padding.indent(table, 2), sep="")
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)

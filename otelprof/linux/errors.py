@@ -1,3 +1,7 @@
+"""What goes wrong with perf events and ftrace, on Linux and off it."""
+
+import sys
+
 from otelprof._errors import OtelprofError
 
 
@@ -11,3 +15,9 @@ class PerfEventsError(PerfError, ValueError):
 
 class FtraceError(OtelprofError):
     """ftrace cannot be used here."""
+
+
+def why_not_linux() -> str | None:
+    if sys.platform == "linux":
+        return None
+    return f"perf counters and kernel events need Linux, and this is {sys.platform}"

@@ -10,7 +10,8 @@ from otelprof._native.perf import Counters
 from otelprof.linux.counters import open_counters
 from otelprof.linux.errors import PerfError
 from otelprof.linux.events import PerfEventDescriptor, known_events
-from otelprof.linux.grammar import PerfEventGroupInfo, plan_from
+from otelprof.linux.grammar import plan_from
+from otelprof.linux.groups import PerfEventGroupInfo
 
 
 @dataclass(frozen=True)

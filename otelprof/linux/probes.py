@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -13,10 +13,10 @@ from otelprof._errors import OtelprofError
 from otelprof._native.perf import CounterProbe, Counters
 from otelprof._native.probe import ThreadProbe
 from otelprof._native.recorder import Recorder
-from otelprof.linux import counters, ftrace, switches
-from otelprof.linux.errors import PerfEventsError
-from otelprof.linux.events import SOFTWARE
-from otelprof.linux.grammar import PerfEventGroupInfo, Plan, parse, plan_from
+from otelprof.linux import counters, ftrace, groups, refusals, switches
+from otelprof.linux.errors import PerfEventsError, why_not_linux
+from otelprof.linux.grammar import parse, plan_from
+from otelprof.linux.groups import Plan
 from otelprof.linux.output import Output
 from otelprof.settings import Settings
 
@@ -48,6 +48,9 @@ class LinuxProbes:
         self._counters: weakref.WeakSet[Counters] = weakref.WeakSet()
         # What fails at the start fails in every process of the run: the first speaks for all.
         self._is_quiet = not is_first
+        if cause := why_not_linux():
+            self._report(f"{cause}. Leave out events= and kernel= (OTELPROF_EVENTS, OTELPROF_KERNEL) here")
+            settings = replace(settings, events=None, kernel=())
         self._switches = None
         if "switches" in settings.kernel:
             self._switches = self._attempt('kernel="switches"', lambda: switches.Switches(self._output))
@@ -68,7 +71,7 @@ class LinuxProbes:
                 try:
                     source.drain()
                 except Exception as error:
-                    _notices.report(f"kernel events have stopped: {error!r}")
+                    self._report(f"kernel events have stopped: {_explain(error)}")
                     self._sources = [other for other in self._sources if other is not source]
                     self._attempt("kernel", source.close)
 
@@ -89,26 +92,23 @@ class LinuxProbes:
             self._sources.pop().abandon()
 
     def _usable_events(self, settings: Settings) -> Plan:
+        if not settings.events:
+            return Plan()
         try:
-            wanted = parse(settings.events or "", settings.perf_auto_group, settings.perf_auto_group_max_size)
+            wanted = parse(settings.events, settings.perf_auto_group, settings.perf_auto_group_max_size)
         except PerfEventsError as error:
             # check_arguments has warned of a bad variable. An argument can be bad only in a child.
-            if settings.events and settings.events not in map(str.strip, os.environ.values()):
+            if settings.events not in map(str.strip, os.environ.values()):
                 _notices.report(f"{error}\nThis process counts no events: call register_event in every process.")
             return Plan()
         trial, plan, failures = counters.open_possible(wanted)
         trial.close()
         room = MAX_PROBE_VALUES - self._first_slot
-        kept = []
-        for group in plan.groups:
-            for name in group.event_names[room:]:
-                failures[name] = f"a region has room for {MAX_PROBE_VALUES - self._first_slot} events. List fewer"
-            if room:
-                kept.append(replace(group, event_names=group.event_names[:room]))
-                room -= len(kept[-1].event_names)
-        if failures and not self._is_quiet:
-            _notices.report(f"{counters.describe(failures)}. Everything else is recorded.")
-        return _join_software_groups(Plan(kept, plan.events))
+        plan, left_out = groups.first_events(plan, room)
+        failures |= dict.fromkeys(left_out, f"a region has room for {room} events. List fewer")
+        if failures:
+            self._report(refusals.describe(failures))
+        return groups.join_software_groups(plan)
 
     def _start_ftrace(self, settings: Settings, run_directory: Path | None, is_first: bool) -> ftrace.Ftrace | None:
         whole_system = "system" in settings.kernel
@@ -132,21 +132,15 @@ class LinuxProbes:
         try:
             return action()
         except Exception as error:
-            if not self._is_quiet:
-                cause = str(error) if isinstance(error, OtelprofError) else repr(error)
-                _notices.report(f"{setting}: {cause}. Everything else is recorded.", key=(__name__, setting))
+            self._report(f"{setting}: {_explain(error)}", key=(__name__, setting))
             return None
 
+    def _report(self, trouble: str, key: Hashable = None) -> None:
+        if not self._is_quiet:
+            _notices.report(f"{trouble}. Everything else is recorded.", key=key)
 
-def _join_software_groups(plan: Plan) -> Plan:
-    """Software events always run, so their grouping changes nothing but the number of reads that a region costs."""
-    software: list[str] = []
-    groups = []
-    for group in plan.groups:
-        if all(plan.events[name].type == SOFTWARE for name in group.event_names):
-            software += group.event_names
-        else:
-            groups.append(group)
-    if software:
-        groups.append(PerfEventGroupInfo("auto-software", "auto", software))
-    return Plan(groups, plan.events)
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OtelprofError):
+        return str(error)
+    return f"{error!r}. `otelprof doctor` says what works on this machine"

@@ -6,10 +6,9 @@ import os
 import re
 import secrets
 import subprocess
-import sys
 from pathlib import Path
 
-from otelprof.linux.errors import FtraceError
+from otelprof.linux.errors import FtraceError, why_not_linux
 
 MOUNT_POINT = Path("/sys/kernel/tracing")
 
@@ -91,8 +90,8 @@ def explain(error: OSError) -> FtraceError:
 
 
 def _check_system() -> None:
-    if not sys.platform.startswith("linux") or sys.byteorder != "little":
-        raise FtraceError(f"it needs little-endian Linux, and this is {sys.byteorder}-endian {sys.platform}")
+    if cause := why_not_linux():
+        raise FtraceError(cause)
     namespace = Path("/proc/self/ns/pid")
     if namespace.exists() and namespace.stat().st_ino != _FIRST_PID_NAMESPACE:
         # ftrace takes the host's pids, so ours would name other people's processes.

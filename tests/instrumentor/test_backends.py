@@ -7,7 +7,8 @@ from hypothesis import given, settings, strategies
 
 from otelprof import Instrumentor, ProfilingRegion, ScopedProfiling, TracingSession, trace_counter
 from otelprof._native.region import active_recorder
-from otelprof.backends import Range, availability
+from otelprof.backends import Range
+from otelprof.backends._registry import availability
 from otelprof.settings import SettingError
 from otelprof.testing import capture
 from tests.instrumentor.support import names_in
@@ -36,6 +37,15 @@ def test_a_session_that_starts_paused_says_so(calls):
     assert calls == ["init", "pause", "resume", "finalize"]
 
 
+def test_one_that_is_put_back_hears_of_the_pauses_that_it_missed(calls, tmp_path):
+    with TracingSession(tmp_path / "run.otlp", enabled=True, backends="listener", paused=True) as session:
+        for paused in (False, True):
+            session.configure(backends="")
+            session.configure(paused=paused)
+            session.configure(backends="listener")
+    assert calls == ["init", "pause", "resume", "pause", "finalize"]
+
+
 def test_filters_apply_but_the_threshold_and_sampling_do_not(calls, monkeypatch):
     monkeypatch.setenv("OTEL_TRACES_SAMPLER", "always_off")
     with capture(backends="listener", threshold=100, exclude="b"), ProfilingRegion("a"), ProfilingRegion("b"):
@@ -51,7 +61,7 @@ def test_one_that_raises_is_reported_once_and_switched_off(calls, caplog):
     assert calls == ["init", Range("a", "g", 1, 2, 3), "push a", "pop", "push a", "pop", "finalize"]
     (message,) = caplog.messages
     assert "faulty back end is switched off" in message
-    assert "ZeroDivisionError('out of order')" in message
+    assert "ZeroDivisionError('out of order'); fix it, or take it out" in message
     assert captured.names == ["a", "a"]
 
 

@@ -110,3 +110,16 @@ def test_a_missing_marker_file_gives_the_remedy(tmp_path, caplog):
     assert "absent is missing" in message
     assert "mount -t tracefs" in message
     assert captured.names == ["a"]
+
+
+def test_a_forked_child_closes_its_parents_marker_file(tmp_path):
+    (tmp_path / "markers").touch()
+    source = """
+        with TracingSession("run.otlp", enabled=True, backends="ftrace", trace_marker="markers"):
+            if not os.fork():
+                os._exit(0)
+            os.wait()
+            trace_counter("after", 1)
+    """
+    assert "ResourceWarning" not in run(tmp_path, source, PYTHONWARNINGS="always::ResourceWarning").stderr
+    assert (tmp_path / "markers").read_text().endswith("|after|1\n")

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from otelprof.linux import counters, ftrace
+from otelprof.linux import counters, ftrace, refusals
 from otelprof.linux.events import find_event
 from otelprof.settings import SETTINGS
 from tests.linux.support import as_ordinary_user, needs_perf, run
@@ -50,7 +50,7 @@ def test_what_it_says_of_the_machine_is_true(tmp_path):
     assert re.search("(ok|no) nvtx ", shown)
 
 
-@pytest.mark.skipif(counters.paranoia() != 2, reason="needs kernel.perf_event_paranoid=2")
+@pytest.mark.skipif(refusals.paranoia() != 2, reason="needs kernel.perf_event_paranoid=2")
 def test_an_ordinary_user_is_told_the_remedies(tmp_path):
     source = """
         import contextlib, io
@@ -81,3 +81,17 @@ def test_a_dead_endpoint_and_a_bad_spool_directory_get_remedies(tmp_path):
     shown = doctor(tmp_path, OTELPROF_SPOOL_DIR=str(tmp_path / "file"))
     assert re.search("no endpoint .*start the collector", shown)
     assert re.search("no spool directory .*Not a directory. Set OTELPROF_SPOOL_DIR", shown)
+
+
+def test_a_url_that_cannot_be_used_gets_a_remedy(tmp_path):
+    with receiver() as collector:
+        shown = doctor(tmp_path, OTEL_EXPORTER_OTLP_ENDPOINT=collector.url.replace("//", "//user:hunter2%E2%82%AC@"))
+    assert re.search("no endpoint .*give credentials in OTEL_EXPORTER_OTLP_HEADERS", shown)
+    assert "hunter2" not in shown
+
+
+def test_a_narrow_terminal_leaves_the_variables_whole(tmp_path):
+    shown = doctor(tmp_path, COLUMNS="80", OTELPROF_ENABLE="0")
+    assert "from OTEL_EXPORTER_OTLP_ENDPOINT" in shown
+    assert "default (OTELPROF_PERF_AUTO_GROUP_MAX_SIZE)" in shown
+    assert "switched off by OTELPROF_ENABLE. Set OTELPROF_ENABLE=1" in " ".join(shown.split())

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otelprof.linux import PerfEventDescriptor, PerfEventsError, events, register_event
@@ -92,12 +92,65 @@ def test_errors_point_at_the_character(marked, problem):
     assert (shown, pointer) == (f"  {text}", " " * (2 + position) + "^")
 
 
-@given(st.lists(st.sampled_from(["{", "}", ",", "!", " ", "cycles", "cs", "r1", "x", "\x1b", "é"]), max_size=9))
-def test_any_text_gives_a_plan_or_a_printable_error(pieces):
+KNOWN = sorted(events.known_events())
+SIGNS = st.sampled_from("{},! ")
+BLANKS = st.text(" \t\r\n", max_size=2)
+SIZE_CAPS = st.none() | st.integers(1, 3)
+
+
+@st.composite
+def valid_lists(draw):
+    """Text that obeys the grammar, and the (names, braced, pinned) of each of its items."""
+    names = draw(st.lists(st.sampled_from([*KNOWN, "r1c2"]), min_size=1, max_size=8, unique=True))
+    items, tokens = [], []
+    while names:
+        braced, pinned = draw(st.booleans()), draw(st.booleans())
+        size = draw(st.integers(1, 3)) if braced else 1
+        members, names = names[:size], names[size:]
+        items.append((members, braced, pinned))
+        inner = [token for name in members for token in (",", name.replace("_", draw(st.sampled_from("_-"))))][1:]
+        tokens += [",", *(["{", *inner, "}"] if braced else inner), *"!" * pinned]
+    return "".join(draw(BLANKS) + token for token in tokens[1:]) + draw(BLANKS), items
+
+
+@st.composite
+def damaged_lists(draw):
+    text, _ = draw(valid_lists())
+    at = draw(st.integers(0, len(text)))
+    return text[:at] + draw(SIGNS | st.text(max_size=2)) + text[at + draw(st.integers(0, 3)) :]
+
+
+@given(valid_lists(), st.booleans(), SIZE_CAPS)
+def test_any_valid_list_keeps_its_events_braces_and_pins(listed, auto_group, max_size):
+    text, items = listed
+    found = groups(text, auto_group, max_size)
+    as_listed = [(names, source == "explicit", pinned) for _, source, names, pinned in found if source != "auto"]
+    automatic = [names for _, source, names, _ in found if source == "auto"]
+    loose = [item for item in items if auto_group and item[1:] == (False, False) and item[0] != ["r1c2"]]
+    assert as_listed == [item for item in items if item not in loose]
+    assert sorted(name for names in automatic for name in names) == sorted(names[0] for names, _, _ in loose)
+    for names in automatic:
+        assert len(names) <= (max_size or len(names))
+        assert len({events.find_event(name).auto_group for name in names}) == 1
+    assert len({group_name for group_name, *_ in found}) == len(found)
+
+
+@settings(max_examples=200)
+@given(
+    st.text(st.characters(exclude_categories=()))
+    | st.lists(SIGNS | st.sampled_from(["cycles", "cs", "r1", "x", "\x1b", "é", "\ud800"])).map("".join)
+    | damaged_lists(),
+    st.booleans(),
+    SIZE_CAPS,
+)
+def test_any_text_gives_a_plan_or_a_printable_error(text, auto_group, max_size):
     try:
-        plan = parse("".join(pieces), True, 1)
+        plan = parse(text, auto_group, max_size)
     except PerfEventsError as error:
-        assert all(line.isprintable() for line in str(error).split("\n"))
+        first, shown, pointer = str(error).split("\n")
+        assert (first + shown + pointer).isprintable()
+        position = int(re.match(r"events, character (\d+): ", first)[1]) - 1
+        assert shown[len(pointer) - 1 :][:1] == "".join(c if c.isprintable() else " " for c in text[position:][:1])
     else:
         assert sorted(name for group in plan.groups for name in group.event_names) == sorted(plan.events)
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from otelprof._native import perf
-from otelprof.linux import PerfData, PerfError, counters
+from otelprof.linux import PerfData, PerfError, refusals
 from tests.linux.support import open_descriptors, reading, scripted_descriptor
 
 
@@ -86,7 +86,7 @@ def test_a_measurement_has_no_value_if_its_pinned_group_was_in_error_meanwhile(m
 )
 def test_one_error_names_cause_and_remedy(monkeypatch, code, paranoia, cause, remedy):
     monkeypatch.setattr(perf, "open_event", lambda *_: refuse(code))
-    monkeypatch.setattr(counters, "paranoia", lambda: paranoia)
+    monkeypatch.setattr(refusals, "paranoia", lambda: paranoia)
     with pytest.raises(PerfError, match=f"^cannot count cycles, instructions: .*{cause}.*{remedy}") as caught:
         PerfData("cycles,instructions")
     assert errno.errorcode[code] in str(caught.value)

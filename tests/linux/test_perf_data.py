@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from otelprof.linux import PerfData, PerfError, PerfEventDescriptor, PerfEventGroupInfo, PerfEventsError, counters
+from otelprof.linux import PerfData, PerfError, PerfEventDescriptor, PerfEventGroupInfo, PerfEventsError, refusals
 from tests.linux.support import (
     about,
     as_ordinary_user,
@@ -191,7 +191,7 @@ def test_context_switches_are_counted_with_the_privilege():
     assert perf.get_task_measurements()["context_switches"] >= 20
 
 
-@pytest.mark.skipif(counters.paranoia() != 2, reason="needs kernel.perf_event_paranoid=2")
+@pytest.mark.skipif(refusals.paranoia() != 2, reason="needs kernel.perf_event_paranoid=2")
 def test_context_switches_are_not_a_false_zero_for_an_ordinary_user(tmp_path):
     source = "PerfData('page_faults,cs,migrations')"
     _, errors = run(tmp_path, source, prefix=as_ordinary_user(tmp_path), status=1)
