@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t
 
-from otelprof._native.protobytes cimport Buffer
 from otelprof._native.span_table cimport SpanTable
+from otelprof._native.wire cimport Buffer
 
 ctypedef struct Place:
     int32_t lane

@@ -6,10 +6,8 @@ Lane number N, for N below the number of tracks, is the first lane of track N.
 
 from heapq import heappush, heapreplace
 
-from libc.stdlib cimport free
-
-from otelprof._native.protobytes cimport extend
 from otelprof._native.span_table cimport NO_ROW, Link, Row
+from otelprof._native.wire cimport buffer_free, buffer_init, extend
 
 
 cdef class Lanes:
@@ -18,6 +16,9 @@ cdef class Lanes:
         cdef Link *links = <Link *>table.links.data
         cdef size_t link, link_count = table.links.size // sizeof(Link)
         cdef int32_t position, row, track, lane, under
+        buffer_init(&self.place_memory)
+        buffer_init(&self.top_memory)
+        buffer_init(&self.arrow_memory)
         self.table, self.order, self.tracks = table, table.by_start(), []
         self.places = <Place *>extend(&self.place_memory, table.count * sizeof(Place))
         for track in range(track_count):
@@ -46,9 +47,9 @@ cdef class Lanes:
             self.tops[lane] = NO_ROW
 
     def __dealloc__(self):
-        free(self.place_memory.data)
-        free(self.top_memory.data)
-        free(self.arrow_memory.data)
+        buffer_free(&self.place_memory)
+        buffer_free(&self.top_memory)
+        buffer_free(&self.arrow_memory)
 
     cdef int32_t add_lane(self, int32_t track) except -1:
         (<int32_t *>extend(&self.top_memory, sizeof(int32_t)))[0] = NO_ROW

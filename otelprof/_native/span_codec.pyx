@@ -2,79 +2,78 @@
 
 from decimal import Decimal
 
-from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t, uint64_t
-from libc.stdlib cimport free
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from otelprof._native.protobytes cimport (
-    DELIMITED,
-    FIXED32,
-    FIXED64,
-    Buffer,
-    Field,
-    View,
-    begin_message,
-    end_message,
-    put_bytes,
-    put_fixed64,
-    put_number,
-    put_raw,
-    put_varint,
-    split_attribute,
-    take_field,
-    to_bytes,
-    to_text,
-    unwrap_value,
-    view_at,
-    view_of,
+from otelprof._native.wire cimport (
+    DELIMITED, Buffer, buffer_free, buffer_init, check_memory, close_message, open_message, put_bytes, put_count,
+    put_fixed32, put_fixed64, put_varint,
+)
+from otelprof._native.wire_reader cimport (
+    ANY_ARRAY, ANY_BOOL, ANY_BYTES, ANY_DOUBLE, ANY_INT, ANY_MAP, ANY_STRING, Field, View, check_depth, split_attribute,
+    take_field, to_bytes, to_text, unwrap_value, view_of,
 )
 
-cdef int MAX_DEPTH = 100
+cdef enum:
+    FIELD_NUMBERS = 17  # OTLP's go up to 16
 
 
 cdef class Fields:
     """A parsed message. As in protobuf, a field that is absent or of another type reads as empty."""
 
-    cdef dict _numbers
-    cdef dict _contents
+    cdef bytes message
+    cdef bint has_value[FIELD_NUMBERS]
+    cdef uint64_t values[FIELD_NUMBERS]
+    cdef View contents[FIELD_NUMBERS]
 
-    def __init__(self, bytes message not None):
+    def __cinit__(self, bytes message not None):
         cdef View rest = view_of(message)
         cdef Field field
-        self._numbers, self._contents = {}, {}
+        self.message = message
         while take_field(&rest, &field):
+            if field.number >= FIELD_NUMBERS:
+                continue
             if field.wire == DELIMITED:
-                (<list>self._contents.setdefault(field.number, [])).append(to_bytes(field.content))
+                self.contents[field.number] = field.content
             else:
-                self._numbers[field.number] = <int64_t>field.value
+                self.has_value[field.number], self.values[field.number] = True, field.value
 
-    def present(self):
-        return self._numbers.keys() | self._contents.keys()
+    def has_integer(self, int number):
+        return self.has_value[checked(number)]
 
-    def has_integer(self, number):
-        return number in self._numbers
+    def integer(self, int number):
+        return <int64_t>self.values[checked(number)]
 
-    def integer(self, number):
-        return self._numbers.get(number, 0)
+    def real(self, int number):
+        return as_double(self.values[checked(number)])
 
-    def real(self, number):
-        return as_double(<int64_t>self._numbers.get(number, 0))
+    def data(self, int number):
+        return to_bytes(self.contents[checked(number)])
 
-    cpdef list repeated(self, number):
-        return self._contents.get(number) or []
+    def text(self, int number):
+        return to_text(self.contents[checked(number)])
 
-    cpdef bytes data(self, number):
-        found = self._contents.get(number)
-        return (<list>found)[-1] if found else b""
+    cpdef list repeated(self, int number):
+        cdef View rest = view_of(self.message)
+        cdef Field field
+        cdef list found = []
+        if self.contents[checked(number)].data != NULL:
+            while take_field(&rest, &field):
+                if field.number == number and field.wire == DELIMITED:
+                    found.append(to_bytes(field.content))
+        return found
 
-    def text(self, number):
-        return self.data(number).decode("utf-8", "replace")
-
-    def attributes(self, number):
+    def attributes(self, int number):
         cdef dict found = {}
         for attribute in self.repeated(number):
             decode_attribute(view_of(attribute), found, 0)
         return found
+
+
+cdef inline int checked(int number) except -1:
+    if not 0 < number < FIELD_NUMBERS:
+        raise IndexError(number)
+    return number
 
 
 cdef double as_double(uint64_t bits) noexcept:
@@ -93,28 +92,27 @@ cdef int decode_attribute(View attribute, dict into, int depth) except -1:
 
 cdef decode_value(Field value, int depth):
     cdef Field member, item
-    if depth > MAX_DEPTH:
-        raise ValueError(f"an attribute is nested deeper than the limit of {MAX_DEPTH} levels")
-    if value.number == 1:
+    check_depth(depth)
+    if value.number == ANY_STRING:
         return to_text(value.content)
-    if value.number == 2:
+    if value.number == ANY_BOOL:
         return value.value != 0
-    if value.number == 3:
+    if value.number == ANY_INT:
         return <int64_t>value.value
-    if value.number == 4:
+    if value.number == ANY_DOUBLE:
         return as_double(value.value)
-    if value.number == 5:
+    if value.number == ANY_ARRAY:
         items = []
         while take_field(&value.content, &member):
             unwrap_value(member.content, &item)
             items.append(decode_value(item, depth + 1))
         return items
-    if value.number == 6:
+    if value.number == ANY_MAP:
         members = {}
         while take_field(&value.content, &member):
             decode_attribute(member.content, members, depth + 1)
         return members
-    return to_bytes(value.content) if value.number == 7 else None
+    return to_bytes(value.content) if value.number == ANY_BYTES else None
 
 
 cdef class Message:
@@ -122,21 +120,23 @@ cdef class Message:
 
     cdef Buffer out
 
+    def __cinit__(self):
+        buffer_init(&self.out)
+
     def __dealloc__(self):
-        free(self.out.data)
+        buffer_free(&self.out)
 
     def encode(self):
-        return to_bytes(view_at(self.out.data, self.out.size))
+        check_memory(&self.out)
+        return self.out.data[:self.out.size]
 
     def integer(self, int number, uint64_t value):
-        if value:
-            put_number(&self.out, number, value)
+        put_count(&self.out, number, value)
         return self
 
-    def fixed32(self, int number, unsigned int value):
+    def fixed32(self, int number, uint32_t value):
         if value:
-            put_varint(&self.out, number << 3 | FIXED32)
-            put_raw(&self.out, view_at(<uint8_t *>&value, 4))
+            put_fixed32(&self.out, number, value)
         return self
 
     def fixed64(self, int number, int64_t value):
@@ -149,12 +149,12 @@ cdef class Message:
         return self
 
     def message(self, int number, bytes content not None):
-        put_bytes(&self.out, number, view_of(content))
+        put_data(&self.out, number, content)
         return self
 
     def data(self, int number, bytes content not None):
         if content:
-            put_bytes(&self.out, number, view_of(content))
+            put_data(&self.out, number, content)
         return self
 
     def text(self, int number, str text not None):
@@ -167,47 +167,52 @@ cdef class Message:
         return self
 
 
+cdef int put_data(Buffer *out, int number, bytes data) except -1:
+    put_bytes(out, number, <const char *>data, len(data))
+    return 0
+
+
 cdef int put_text(Buffer *out, int number, str text) except -1:
-    encoded = text.encode("utf-8", "backslashreplace")
-    return put_bytes(out, number, view_of(encoded))
+    return put_data(out, number, text.encode("utf-8", "backslashreplace"))
 
 
-cdef int put_double(Buffer *out, int number, double value) except -1:
-    put_varint(out, number << 3 | FIXED64)
-    return put_raw(out, view_at(<uint8_t *>&value, 8))
+cdef void put_double(Buffer *out, int number, double value) noexcept:
+    cdef uint64_t bits
+    memcpy(&bits, &value, 8)
+    put_fixed64(out, number, bits)
 
 
 cdef int put_attributes(Buffer *out, int number, attributes, int depth) except -1:
     cdef size_t start
     for key, value in attributes.items():
-        start = begin_message(out, number)
+        start = open_message(out, number)
         put_text(out, 1, str(key))
         put_value(out, 2, value, depth)
-        end_message(out, start)
+        close_message(out, start)
     return 0
 
 
 cdef int put_value(Buffer *out, int number, value, int depth) except -1:
-    cdef size_t inner, start = begin_message(out, number)
-    if depth > MAX_DEPTH:
-        raise ValueError(f"an attribute is nested deeper than the limit of {MAX_DEPTH} levels")
+    cdef size_t inner, start = open_message(out, number)
+    check_depth(depth)
     if isinstance(value, bool):
-        put_number(out, 2, value)
+        put_varint(out, ANY_BOOL, value)
     elif isinstance(value, int) and INT64_MIN <= value <= INT64_MAX:
-        put_number(out, 3, <int64_t>value)
+        put_varint(out, ANY_INT, <int64_t>value)
     elif isinstance(value, (float, Decimal)):
-        put_double(out, 4, float(value))
+        put_double(out, ANY_DOUBLE, float(value))
     elif isinstance(value, (list, tuple)):
-        inner = begin_message(out, 5)
+        inner = open_message(out, ANY_ARRAY)
         for item in value:
             put_value(out, 1, item, depth + 1)
-        end_message(out, inner)
+        close_message(out, inner)
     elif isinstance(value, dict):
-        inner = begin_message(out, 6)
+        inner = open_message(out, ANY_MAP)
         put_attributes(out, 1, value, depth + 1)
-        end_message(out, inner)
+        close_message(out, inner)
     elif isinstance(value, bytes):
-        put_bytes(out, 7, view_of(<bytes>value))
+        put_data(out, ANY_BYTES, <bytes>value)
     elif value is not None:
-        put_text(out, 1, str(value))
-    return end_message(out, start)
+        put_text(out, ANY_STRING, str(value))
+    close_message(out, start)
+    return 0

@@ -4,8 +4,9 @@ from array import array
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
-from otelprof._native.protobytes cimport Field, View, extend, take_field, view_of
 from otelprof._native.span_table cimport LINKED, NO_ROW, REPARENTED, Link, Row, SpanTable, digest, loose_uint64
+from otelprof._native.wire cimport SPAN_LINKS, extend
+from otelprof._native.wire_reader cimport Field, View, take_field, view_of
 
 cdef uint32_t UNKNOWN = 0xFFFFFFFF
 cdef uint32_t VISITING = 0xFFFFFFFE
@@ -71,7 +72,7 @@ cdef int resolve_links(SpanTable table, IdIndex ids, int32_t index) except -1:
     cdef int32_t target
     table.fetch(index, &span)
     while take_field(&span, &link):
-        if link.number != 13:
+        if link.number != SPAN_LINKS:
             continue
         trace = span_id = 0
         while take_field(&link.content, &field):

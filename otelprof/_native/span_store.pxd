@@ -1,6 +1,7 @@
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t
 
-from otelprof._native.protobytes cimport Buffer, View
+from otelprof._native.wire cimport Buffer
+from otelprof._native.wire_reader cimport View
 
 cdef enum:
     BLOCK_SIZE = 16384
@@ -16,6 +17,6 @@ cdef class SpanStore:
     cdef object file
 
     cdef int64_t append(self, View record) except -1
-    cdef const uint8_t *read(self, int64_t offset, size_t size) except NULL
+    cdef const char *read(self, int64_t offset, size_t size) except NULL
     cdef int spill(self) except -1
-    cdef int fetch(self, uint8_t *into, int64_t offset, size_t size) except -1
+    cdef int fetch(self, char *into, int64_t offset, size_t size) except -1

@@ -4,28 +4,33 @@ import tempfile
 
 from cpython.buffer cimport PyBUF_READ, PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
-from libc.stdlib cimport free
+from libc.string cimport memcpy
 
-from otelprof._native.protobytes cimport extend, put_raw
+from otelprof._native.wire cimport buffer_free, buffer_init, extend
 
 cdef size_t TAIL_LIMIT = 32 << 20
 
 
 cdef class SpanStore:
+    def __cinit__(self):
+        buffer_init(&self.tail)
+        buffer_init(&self.straddling)
+        buffer_init(&self.cache)
+
     def __dealloc__(self):
-        free(self.tail.data)
-        free(self.straddling.data)
-        free(self.cache.data)
+        buffer_free(&self.tail)
+        buffer_free(&self.straddling)
+        buffer_free(&self.cache)
         if self.file is not None:
             self.file.close()
 
     cdef int64_t append(self, View record) except -1:
         if self.tail.size > TAIL_LIMIT:
             self.spill()
-        put_raw(&self.tail, record)
+        memcpy(extend(&self.tail, record.size), record.data, record.size)
         return self.spilled + self.tail.size - record.size
 
-    cdef const uint8_t *read(self, int64_t offset, size_t size) except NULL:
+    cdef const char *read(self, int64_t offset, size_t size) except NULL:
         """The result is good until the next call to this store."""
         cdef int64_t block = offset // BLOCK_SIZE
         cdef int64_t base = block * BLOCK_SIZE
@@ -47,7 +52,7 @@ cdef class SpanStore:
                 self.file = tempfile.TemporaryFile(buffering=512)
                 extend(&self.cache, BLOCKS * BLOCK_SIZE)
             self.file.seek(self.spilled)
-            self.file.write(PyMemoryView_FromMemory(<char *>self.tail.data, self.tail.size, PyBUF_READ))
+            self.file.write(PyMemoryView_FromMemory(self.tail.data, self.tail.size, PyBUF_READ))
             self.file.flush()
         except OSError as error:
             raise OSError(
@@ -57,7 +62,7 @@ cdef class SpanStore:
         self.tail.size = 0
         return 0
 
-    cdef int fetch(self, uint8_t *into, int64_t offset, size_t size) except -1:
+    cdef int fetch(self, char *into, int64_t offset, size_t size) except -1:
         self.file.seek(offset)
-        self.file.readinto(PyMemoryView_FromMemory(<char *>into, size, PyBUF_WRITE))
+        self.file.readinto(PyMemoryView_FromMemory(into, size, PyBUF_WRITE))
         return 0

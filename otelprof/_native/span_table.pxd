@@ -1,7 +1,8 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
-from otelprof._native.protobytes cimport Buffer, View
 from otelprof._native.span_store cimport SpanStore
+from otelprof._native.wire cimport Buffer
+from otelprof._native.wire_reader cimport View
 
 cdef extern from *:
     """

@@ -3,41 +3,35 @@
 from array import array
 
 from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN
-from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
-from otelprof._native.protobytes cimport (
-    FIXED64,
-    Field,
-    equals,
-    extend,
-    put_bytes,
-    put_raw,
-    split_attribute,
-    starts_with,
-    take_field,
-    to_bytes,
-    to_text,
-    unwrap_value,
-    view_at,
-    view_of,
+from otelprof._native.wire cimport (
+    FIXED64, SPAN_ATTRIBUTES, SPAN_END, SPAN_EVENTS, SPAN_ID, SPAN_LINKS, SPAN_NAME, SPAN_PARENT_ID, SPAN_START,
+    SPAN_STATUS, SPAN_TRACE_ID, buffer_free, buffer_init, check_memory, extend, put_bytes, put_raw,
+)
+from otelprof._native.wire_reader cimport (
+    ANY_ARRAY, ANY_INT, ANY_MAP, Field, check_depth, equals, split_attribute, starts_with, take_field, to_bytes,
+    to_text, unwrap_value, view_at, view_of,
 )
 
-cdef int MAX_DEPTH = 100
 cdef int64_t MAX_TIME = (1LL << 62) - 1  # so that no difference overflows
 
 
 cdef class SpanTable:
     def __cinit__(self):
+        buffer_init(&self.row_memory)
+        buffer_init(&self.origin_of_thread)
+        buffer_init(&self.edited)
+        buffer_init(&self.links)
         self.store = SpanStore()
         self.name_numbers, self.thread_numbers = {}, {}
         self.names, self.threads = [], []
 
     def __dealloc__(self):
-        free(self.row_memory.data)
-        free(self.origin_of_thread.data)
-        free(self.edited.data)
-        free(self.links.data)
+        buffer_free(&self.row_memory)
+        buffer_free(&self.origin_of_thread)
+        buffer_free(&self.edited)
+        buffer_free(&self.links)
 
     def __len__(self):
         return self.count
@@ -71,44 +65,44 @@ cdef class SpanTable:
     cdef int describe(self, View span, Row *row, uint32_t origin) except -1:
         """Checks a span in full, so that no later stage meets a malformed one, then stores it and fills its row."""
         cdef View key, rest = span, name = view_at(span.data, 0)
-        cdef Field field, value
+        cdef Field field, value, status
         cdef int ids = 0
         thread_id, thread_name = None, b""
         memset(row, 0, sizeof(Row))
         while take_field(&rest, &field):
-            if field.number == 1 and field.content.size == 16:
+            if field.number == SPAN_TRACE_ID and field.content.size == 16:
                 row.trace = digest(field.content.data)
                 ids |= 1
-            elif field.number == 2 and field.content.size == 8:
+            elif field.number == SPAN_ID and field.content.size == 8:
                 memcpy(&row.span_id, field.content.data, 8)
                 ids |= 2
-            elif field.number == 4:
+            elif field.number == SPAN_PARENT_ID:
                 row.parent_id = (<const loose_uint64 *>field.content.data)[0] if field.content.size == 8 else 0
-            elif field.number == 5:
+            elif field.number == SPAN_NAME:
                 name = field.content
-            elif field.number == 7:
+            elif field.number == SPAN_START:
                 row.start = checked_time(field.value)
-            elif field.number == 8:
+            elif field.number == SPAN_END:
                 row.end = checked_time(field.value)
-            elif field.number == 9:
+            elif field.number == SPAN_ATTRIBUTES:
                 split_attribute(field.content, &key, &value)
                 check_value(value, 0)
                 if equals(key, "thread.id"):
-                    thread_id = <int64_t>value.value if value.number == 3 else to_text(value.content)
+                    thread_id = <int64_t>value.value if value.number == ANY_INT else to_text(value.content)
                 elif equals(key, "thread.name"):
                     thread_name = to_bytes(value.content)
                 elif equals(key, "otelprof.unfinished") and value.value:
                     row.flags |= UNFINISHED
                 elif starts_with(key, "perf.") or starts_with(key, "sched."):
                     row.flags |= MEASURED
-            elif field.number == 11:
+            elif field.number == SPAN_EVENTS:
                 check_members(field.content, 3)
-            elif field.number == 13:
+            elif field.number == SPAN_LINKS:
                 check_members(field.content, 4)
                 row.flags |= LINKED
-            elif field.number == 15:
-                while take_field(&field.content, &value):
-                    if value.number == 3 and value.value == 2:
+            elif field.number == SPAN_STATUS:
+                while take_field(&field.content, &status):
+                    if status.number == 3 and status.value == 2:
                         row.flags |= FAILED
         if ids != 3:
             raise ValueError("a span lacks its 16-byte trace id or 8-byte span id (metrics and logs are not traces)")
@@ -138,9 +132,10 @@ cdef class SpanTable:
         span[0] = view_at(self.store.read(row.offset, row.size), row.size)
         if shift or row.flags & REPARENTED:
             self.edited.size = 0
-            put_raw(&self.edited, span[0])
+            put_raw(&self.edited, span.data, span.size)
             if row.flags & REPARENTED:  # of two fields with one number, the later counts
-                put_bytes(&self.edited, 4, view_at(<uint8_t *>&row.parent_id, 8 if row.parent_id else 0))
+                put_bytes(&self.edited, SPAN_PARENT_ID, &row.parent_id, 8 if row.parent_id else 0)
+            check_memory(&self.edited)
             span[0] = view_at(self.edited.data, self.edited.size)
             shift_in_place(span[0], shift)
         return 0
@@ -249,10 +244,9 @@ cdef int check_members(View message, uint64_t attributes_number) except -1:
 cdef int check_value(Field value, int depth) except -1:
     cdef Field member, inner
     cdef View key
-    if depth > MAX_DEPTH:
-        raise ValueError(f"an attribute is nested deeper than the limit of {MAX_DEPTH} levels")
-    while (value.number == 5 or value.number == 6) and take_field(&value.content, &member):
-        if value.number == 5:
+    check_depth(depth)
+    while (value.number == ANY_ARRAY or value.number == ANY_MAP) and take_field(&value.content, &member):
+        if value.number == ANY_ARRAY:
             unwrap_value(member.content, &inner)
         else:
             split_attribute(member.content, &key, &inner)
@@ -263,9 +257,9 @@ cdef int check_value(Field value, int depth) except -1:
 cdef int shift_in_place(View span, int64_t shift) except -1:
     cdef Field field, inner
     while take_field(&span, &field):
-        if field.wire == FIXED64 and (field.number == 7 or field.number == 8):
+        if field.wire == FIXED64 and (field.number == SPAN_START or field.number == SPAN_END):
             (<loose_uint64 *>field.content.data)[0] += shift
-        while field.number == 11 and take_field(&field.content, &inner):
+        while field.number == SPAN_EVENTS and take_field(&field.content, &inner):
             if inner.wire == FIXED64 and inner.number == 1:
                 (<loose_uint64 *>inner.content.data)[0] += shift
     return 0

@@ -1,33 +1,18 @@
 """Encodes slices, instants and counter samples as Perfetto's TrackEvent packets."""
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
-from libc.stdlib cimport free
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
 
 from otelprof._native.lanes cimport Lanes, Step
-from otelprof._native.protobytes cimport (
-    FIXED64,
-    Buffer,
-    Field,
-    View,
-    begin_message,
-    content_field,
-    end_message,
-    equals,
-    extend,
-    literal,
-    put_bytes,
-    put_fixed64,
-    put_number,
-    put_raw,
-    put_varint,
-    split_attribute,
-    take_field,
-    to_bytes,
-    unwrap_value,
-    view_at,
-    view_of,
-)
 from otelprof._native.span_table cimport NO_ROW, UNFINISHED, Row
+from otelprof._native.wire cimport (
+    SPAN_ATTRIBUTES, SPAN_EVENTS, SPAN_KIND, SPAN_NAME, SPAN_STATUS, SPAN_TRACE_ID, Buffer, buffer_free, buffer_init,
+    check_memory, close_message, extend, open_message, put_bytes, put_fixed64, put_length, put_varint,
+)
+from otelprof._native.wire_reader cimport (
+    ANY_ARRAY, ANY_BOOL, ANY_BYTES, ANY_DOUBLE, ANY_INT, ANY_MAP, ANY_STRING, Field, View, content_field, equals,
+    literal, split_attribute, take_field, to_bytes, unwrap_value, view_at, view_of,
+)
 
 cdef enum:  # TracePacket
     TIMESTAMP = 8
@@ -80,26 +65,30 @@ cdef class TrackEvents:
     cdef size_t event
 
     def __cinit__(self, int64_t origin):
+        buffer_init(&self.out)
+        buffer_init(&self.fresh_names)
         self.event_names, self.annotation_names, self.origin = {}, {}, origin
-        self.packet = begin_message(&self.out, 1)
-        put_number(&self.out, SEQUENCE_ID, 1)
-        put_number(&self.out, SEQUENCE_FLAGS, 1)  # the interned names start here
-        end_message(&self.out, self.packet)
+        self.packet = open_message(&self.out, 1)
+        put_varint(&self.out, SEQUENCE_ID, 1)
+        put_varint(&self.out, SEQUENCE_FLAGS, 1)  # the interned names start here
+        close_message(&self.out, self.packet)
 
     def __dealloc__(self):
-        free(self.out.data)
-        free(self.fresh_names.data)
+        buffer_free(&self.out)
+        buffer_free(&self.fresh_names)
 
     def __len__(self):
         return self.out.size
 
     def take(self):
-        packets = to_bytes(view_at(self.out.data, self.out.size))
+        check_memory(&self.out)
+        check_memory(&self.fresh_names)
+        packets = self.out.data[:self.out.size]
         self.out.size = 0
         return packets
 
     def add_packet(self, bytes packet not None):
-        put_bytes(&self.out, 1, view_of(packet))
+        put_view(&self.out, 1, view_of(packet))
 
     def add_instant(self, uint64_t track, bytes event not None):
         """Takes an encoded OTLP Event."""
@@ -107,13 +96,14 @@ cdef class TrackEvents:
 
     def add_sample(self, uint64_t track, int64_t time, value):
         cdef double real
+        cdef uint64_t bits
         self.begin_event(COUNTER, track, time)
         if isinstance(value, int):
-            put_number(&self.out, INT_SAMPLE, <int64_t>value)
+            put_varint(&self.out, INT_SAMPLE, <int64_t>value)
         else:
             real = value
-            put_varint(&self.out, DOUBLE_SAMPLE << 3 | FIXED64)
-            put_raw(&self.out, view_at(<uint8_t *>&real, 8))
+            memcpy(&bits, &real, 8)
+            put_fixed64(&self.out, DOUBLE_SAMPLE, bits)
         self.end_event(False)
 
     def add_slices(self, Lanes lanes not None, const uint64_t[::1] uuids, size_t size):
@@ -131,22 +121,22 @@ cdef class TrackEvents:
                 self.end_event(False)
         return begun
 
-    cdef int begin_event(self, int kind, uint64_t track, int64_t time) except -1:
-        self.packet = begin_message(&self.out, 1)
-        put_number(&self.out, TIMESTAMP, max(time - self.origin, 0))
-        put_number(&self.out, SEQUENCE_ID, 1)
-        self.event = begin_message(&self.out, TRACK_EVENT)
-        put_number(&self.out, TYPE, kind)
-        return put_number(&self.out, TRACK_UUID, track)
+    cdef void begin_event(self, int kind, uint64_t track, int64_t time) noexcept:
+        self.packet = open_message(&self.out, 1)
+        put_varint(&self.out, TIMESTAMP, max(time - self.origin, 0))
+        put_varint(&self.out, SEQUENCE_ID, 1)
+        self.event = open_message(&self.out, TRACK_EVENT)
+        put_varint(&self.out, TYPE, kind)
+        put_varint(&self.out, TRACK_UUID, track)
 
-    cdef int end_event(self, bint uses_names) except -1:
-        end_message(&self.out, self.event)
+    cdef void end_event(self, bint uses_names) noexcept:
+        close_message(&self.out, self.event)
         if uses_names:
-            put_number(&self.out, SEQUENCE_FLAGS, 2)
+            put_varint(&self.out, SEQUENCE_FLAGS, 2)
         if self.fresh_names.size:
-            put_bytes(&self.out, INTERNED_DATA, view_at(self.fresh_names.data, self.fresh_names.size))
+            put_bytes(&self.out, INTERNED_DATA, self.fresh_names.data, self.fresh_names.size)
             self.fresh_names.size = 0
-        return end_message(&self.out, self.packet)
+        close_message(&self.out, self.packet)
 
     cdef uint64_t intern(self, int kind, View name) except 0:
         cdef dict known = self.event_names if kind == EVENT_NAMES else self.annotation_names
@@ -155,10 +145,10 @@ cdef class TrackEvents:
         number = known.get(key)
         if number is None:
             number = known[key] = len(known) + 1
-            entry = begin_message(&self.fresh_names, kind)
-            put_number(&self.fresh_names, 1, number)
-            put_bytes(&self.fresh_names, 2, name)
-            end_message(&self.fresh_names, entry)
+            entry = open_message(&self.fresh_names, kind)
+            put_varint(&self.fresh_names, 1, number)
+            put_view(&self.fresh_names, 2, name)
+            close_message(&self.fresh_names, entry)
         return number
 
     cdef int put_beginning(self, Lanes lanes, int32_t index, uint64_t track) except -1:
@@ -171,36 +161,36 @@ cdef class TrackEvents:
         self.begin_event(BEGIN, track, row.start)
         rest = span
         while take_field(&rest, &field):
-            if field.number == 1 and field.content.size == 16:
+            if field.number == SPAN_TRACE_ID and field.content.size == 16:
                 self.put_id("trace_id", field.content)
-            elif field.number == 5:
+            elif field.number == SPAN_NAME:
                 name = field.content
-            elif field.number == 6 and 1 < field.value <= 5:
+            elif field.number == SPAN_KIND and 1 < field.value <= 5:
                 self.put_text("span.kind", view_of(KINDS[field.value]))
-            elif field.number == 9:
+            elif field.number == SPAN_ATTRIBUTES:
                 split_attribute(field.content, &key, &value)
                 if equals(key, "otelprof.group"):
                     category = value.content
                 if not equals(key, "thread.id") and not equals(key, "thread.name"):  # the track shows these
                     self.put_annotation(ANNOTATION, &key, value)
-            elif field.number == 11:
+            elif field.number == SPAN_EVENTS:
                 has_events = True
-            elif field.number == 15:
+            elif field.number == SPAN_STATUS:
                 self.put_status(field.content)
-        self.put_id("span_id", view_at(<uint8_t *>&row.span_id, 8))
+        self.put_id("span_id", view_at(&row.span_id, 8))
         if row.parent_id and (row.parent == NO_ROW or row.parent != lanes.places[index].under):
-            self.put_id("parent_span_id", view_at(<uint8_t *>&row.parent_id, 8))
-        put_number(&self.out, NAME_IID, self.intern(EVENT_NAMES, name))
+            self.put_id("parent_span_id", view_at(&row.parent_id, 8))
+        put_varint(&self.out, NAME_IID, self.intern(EVENT_NAMES, name))
         if row.flags & UNFINISHED:
             category = literal("unfinished")
         if category.size:
-            put_bytes(&self.out, CATEGORY, category)
+            put_view(&self.out, CATEGORY, category)
         while arrow >= 0:
             put_fixed64(&self.out, TERMINATING_FLOW if arrow % 2 else FLOW, arrow // 2 + 1)
             arrow = lanes.arrows[arrow].next
         self.end_event(True)
         while has_events and take_field(&span, &field):
-            if field.number == 11:
+            if field.number == SPAN_EVENTS:
                 self.put_instant(track, field.content)
         return 0
 
@@ -214,12 +204,13 @@ cdef class TrackEvents:
             elif field.number == 2:
                 name = field.content
         self.begin_event(INSTANT, track, time)
-        put_number(&self.out, NAME_IID, self.intern(EVENT_NAMES, name))
+        put_varint(&self.out, NAME_IID, self.intern(EVENT_NAMES, name))
         while take_field(&event, &field):
             if field.number == 3:
                 split_attribute(field.content, &key, &value)
                 self.put_annotation(ANNOTATION, &key, value)
-        return self.end_event(True)
+        self.end_event(True)
+        return 0
 
     cdef int put_status(self, View status) except -1:
         cdef Field field
@@ -232,42 +223,49 @@ cdef class TrackEvents:
 
     cdef int put_text(self, const char *name, View text) except -1:
         cdef View key = literal(name)
-        return self.put_annotation(ANNOTATION, &key, content_field(1, text))
+        return self.put_annotation(ANNOTATION, &key, content_field(ANY_STRING, text))
 
     cdef int put_id(self, const char *name, View data) except -1:
         cdef View key = literal(name)
-        return self.put_annotation(ANNOTATION, &key, content_field(7, data))
+        return self.put_annotation(ANNOTATION, &key, content_field(ANY_BYTES, data))
 
     cdef int put_annotation(self, int number, const View *key, Field value) except -1:
-        cdef size_t start = begin_message(&self.out, number)
+        cdef size_t start = open_message(&self.out, number)
         cdef Field member, inner
         cdef View inner_key
         if key != NULL:
-            put_number(&self.out, KEY_IID, self.intern(ANNOTATION_NAMES, key[0] if key.size else literal("_")))
-        if value.number == 1:
-            put_bytes(&self.out, STRING_VALUE, value.content)
-        elif value.number == 2 or value.number == 3:
-            put_number(&self.out, BOOL_VALUE if value.number == 2 else INT_VALUE, value.value)
-        elif value.number == 4:
+            put_varint(&self.out, KEY_IID, self.intern(ANNOTATION_NAMES, key[0] if key.size else literal("_")))
+        if value.number == ANY_STRING:
+            put_view(&self.out, STRING_VALUE, value.content)
+        elif value.number == ANY_BOOL or value.number == ANY_INT:
+            put_varint(&self.out, BOOL_VALUE if value.number == ANY_BOOL else INT_VALUE, value.value)
+        elif value.number == ANY_DOUBLE:
             put_fixed64(&self.out, DOUBLE_VALUE, value.value)
-        elif value.number == 7:
+        elif value.number == ANY_BYTES:
             put_hex(&self.out, STRING_VALUE, value.content)
-        elif (value.number == 5 or value.number == 6) and value.content.size:
+        elif (value.number == ANY_ARRAY or value.number == ANY_MAP) and value.content.size:
             while take_field(&value.content, &member):
-                if value.number == 5:
+                if value.number == ANY_ARRAY:
                     unwrap_value(member.content, &inner)
                     self.put_annotation(ARRAY_ITEM, NULL, inner)
                 else:
                     split_attribute(member.content, &inner_key, &inner)
                     self.put_annotation(DICT_ENTRY, &inner_key, inner)
         else:  # Perfetto has no value for these
-            put_bytes(&self.out, STRING_VALUE, view_of({5: b"[]", 6: b"{}"}.get(value.number, b"null")))
-        return end_message(&self.out, start)
+            spelling = {ANY_ARRAY: b"[]", ANY_MAP: b"{}"}.get(value.number, b"null")
+            put_view(&self.out, STRING_VALUE, view_of(spelling))
+        close_message(&self.out, start)
+        return 0
+
+
+cdef inline void put_view(Buffer *out, int number, View view) noexcept:
+    put_bytes(out, number, view.data, view.size)
 
 
 cdef int put_hex(Buffer *out, int number, View data) except -1:
-    cdef size_t index, start = begin_message(out, number)
-    cdef uint8_t *digits = extend(out, 2 * data.size)
+    cdef size_t index
+    put_length(out, number, 2 * data.size)
+    cdef char *digits = extend(out, 2 * data.size)
     for index in range(data.size):
         digits[2 * index], digits[2 * index + 1] = HEX_DIGITS[data.data[index] >> 4], HEX_DIGITS[data.data[index] & 15]
-    return end_message(out, start)
+    return 0

@@ -165,3 +165,17 @@ cdef inline bytes take_bytes(Buffer* out):
         return out.data[:out.size]
     finally:
         buffer_free(out)
+
+
+cdef inline int check_memory(Buffer* out) except -1:
+    if out.failed:
+        raise MemoryError
+    return 0
+
+
+cdef inline char* extend(Buffer* out, size_t more) except NULL:
+    """Adds `more` unset bytes, and returns where they start. It may move all that came before."""
+    if not has_room(out, more):
+        raise MemoryError
+    out.size += more
+    return out.data + out.size - more

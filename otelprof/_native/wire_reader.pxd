@@ -1,16 +1,23 @@
-"""Protobuf's wire format for the offline tools: a reader that trusts nothing, and a growing buffer to write to."""
+# Reading protobuf that nobody has checked, and OTLP's attributes in it.
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint8_t, uint64_t
-from libc.stdlib cimport realloc
-from libc.string cimport memcmp, memcpy, memmove, strlen
+from libc.string cimport memcmp, memcpy, strlen
+
+from otelprof._native.wire cimport DELIMITED, FIXED32, FIXED64, VARINT
+
+cdef enum:  # field numbers of OTLP's AnyValue
+    ANY_STRING = 1
+    ANY_BOOL = 2
+    ANY_INT = 3
+    ANY_DOUBLE = 4
+    ANY_ARRAY = 5
+    ANY_MAP = 6
+    ANY_BYTES = 7
 
 cdef enum:
-    VARINT = 0
-    FIXED64 = 1
-    DELIMITED = 2
-    FIXED32 = 5
+    MAX_DEPTH = 100  # of an attribute's arrays and maps
 
 ctypedef struct View:
     const uint8_t *data
@@ -22,15 +29,10 @@ ctypedef struct Field:
     uint64_t value  # 0 for a delimited field
     View content  # empty for the others
 
-ctypedef struct Buffer:
-    uint8_t *data
-    size_t size
-    size_t capacity
 
-
-cdef inline View view_at(const uint8_t *data, size_t size) noexcept:
+cdef inline View view_at(const void *data, size_t size) noexcept:
     cdef View view
-    view.data, view.size = data, size
+    view.data, view.size = <const uint8_t *>data, size
     return view
 
 
@@ -41,11 +43,11 @@ cdef inline Field content_field(uint64_t number, View content) noexcept:
 
 
 cdef inline View view_of(bytes data) noexcept:
-    return view_at(<const uint8_t *>PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+    return view_at(PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
 
 
 cdef inline View literal(const char *text) noexcept:
-    return view_at(<const uint8_t *>text, strlen(text))
+    return view_at(text, strlen(text))
 
 
 cdef inline bytes to_bytes(View view):
@@ -125,74 +127,7 @@ cdef inline int unwrap_value(View any_value, Field *value) except -1:
     return 0
 
 
-cdef inline int grow(Buffer *out, size_t extra) except -1:
-    cdef size_t capacity = max(out.size + extra + 256, out.capacity + out.capacity // 2)
-    cdef void *moved = realloc(out.data, capacity)
-    if moved == NULL:
-        raise MemoryError
-    out.data, out.capacity = <uint8_t *>moved, capacity
-    return 0
-
-
-cdef inline uint8_t *extend(Buffer *out, size_t extra) except NULL:
-    """Adds `extra` unset bytes, and returns where they start."""
-    if out.size + extra >= out.capacity:
-        grow(out, extra)
-    out.size += extra
-    return out.data + out.size - extra
-
-
-cdef inline size_t store_varint(uint8_t *at, uint64_t value) noexcept:
-    cdef size_t length = 0
-    while value > 127:
-        at[length] = value & 127 | 128
-        value >>= 7
-        length += 1
-    at[length] = value
-    return length + 1
-
-
-cdef inline int put_raw(Buffer *out, View view) except -1:
-    memcpy(extend(out, view.size), view.data, view.size)
-    return 0
-
-
-cdef inline int put_varint(Buffer *out, uint64_t value) except -1:
-    cdef size_t length = store_varint(extend(out, 10), value)
-    out.size -= 10 - length
-    return 0
-
-
-cdef inline int put_number(Buffer *out, uint64_t number, uint64_t value) except -1:
-    put_varint(out, number << 3 | VARINT)
-    return put_varint(out, value)
-
-
-cdef inline int put_fixed64(Buffer *out, uint64_t number, uint64_t value) except -1:
-    put_varint(out, number << 3 | FIXED64)
-    return put_raw(out, view_at(<uint8_t *>&value, 8))
-
-
-cdef inline int put_bytes(Buffer *out, uint64_t number, View view) except -1:
-    put_varint(out, number << 3 | DELIMITED)
-    put_varint(out, view.size)
-    return put_raw(out, view)
-
-
-cdef inline size_t begin_message(Buffer *out, uint64_t number) except 0:
-    put_varint(out, number << 3 | DELIMITED)
-    extend(out, 1)
-    return out.size
-
-
-cdef inline int end_message(Buffer *out, size_t start) except -1:
-    cdef uint8_t prefix[10]
-    cdef size_t size = out.size - start
-    cdef size_t length = store_varint(prefix, size)
-    if length == 1:
-        out.data[start - 1] = size
-        return 0
-    extend(out, length - 1)
-    memmove(out.data + start + length - 1, out.data + start, size)
-    memcpy(out.data + start - 1, prefix, length)
+cdef inline int check_depth(int depth) except -1:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"an attribute is nested deeper than the limit of {<int>MAX_DEPTH} levels")
     return 0
