@@ -3,20 +3,13 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from io import TextIOWrapper
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from otelprof._errors import OtelprofError
-
 if TYPE_CHECKING:
-    from otelprof.offline.filters import Filter
-    from otelprof.offline.model import Progress
-
-
-def _filter_option(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Filters", show_default=False)
+    from otelprof.offline._model import Progress
 
 
 Inputs = Annotated[
@@ -27,15 +20,6 @@ Inputs = Annotated[
         "OTLP (protobuf or JSON), Jaeger, Zipkin v2, Chrome JSON, or the SDK's console output.",
     ),
 ]
-Start = Annotated[
-    str | None, _filter_option("--start", "TIME", "Drop what ends before this: 1.5s into the trace, or an ISO date.")
-]
-End = Annotated[str | None, _filter_option("--end", "TIME", "Drop what starts after this.")]
-TraceIds = Annotated[list[str] | None, _filter_option("--trace-id", "HEX", "Keep this trace. Repeatable.")]
-Services = Annotated[list[str] | None, _filter_option("--service", "GLOB", "Keep these services. Repeatable.")]
-Names = Annotated[list[str] | None, _filter_option("--name", "GLOB", "Keep spans with these names. Repeatable.")]
-Exclude = Annotated[list[str] | None, _filter_option("--exclude", "GLOB", "Drop spans with these names. Repeatable.")]
-MinDuration = Annotated[str | None, _filter_option("--min-duration", "TIME", "Drop spans shorter than this: 10us.")]
 Shifts = Annotated[
     list[str] | None,
     typer.Option(
@@ -49,31 +33,8 @@ Parent = Annotated[
 ]
 
 
-def make_filter(
-    start: str | None,
-    end: str | None,
-    trace_ids: list[str] | None,
-    services: list[str] | None,
-    names: list[str] | None,
-    exclude: list[str] | None,
-    min_duration: str | None,
-) -> "Filter":
-    from otelprof.offline.filters import Filter
-    from otelprof.offline.text import parse_duration
-
-    return Filter(
-        start=_moment(start),
-        end=_moment(end),
-        trace_ids=trace_ids or (),
-        services=services or (),
-        names=names or (),
-        exclude=exclude or (),
-        min_duration_ns=parse_duration(min_duration or "0"),
-    )
-
-
 def parse_shifts(shifts: list[str] | None) -> dict[str, int]:
-    from otelprof.offline.filters import EVERY_HOST
+    from otelprof.offline._clocks import EVERY_HOST
     from otelprof.offline.text import parse_duration
 
     pairs = (shift.rpartition("=") for shift in shifts or ())
@@ -82,7 +43,7 @@ def parse_shifts(shifts: list[str] | None) -> dict[str, int]:
 
 @contextmanager
 def progress_bars() -> Iterator["Progress"]:
-    from otelprof.offline.model import no_progress
+    from otelprof.offline._model import no_progress
 
     if not sys.stderr.isatty():
         yield no_progress
@@ -113,18 +74,5 @@ def show_warnings(warnings: Iterable[str]) -> None:
 
 
 def show_result(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
-
-
-def _moment(text: str | None) -> int | datetime | None:
-    from otelprof.offline.text import parse_duration
-
-    if text is None:
-        return None
-    if text[4:5] != "-" or not text[:4].isdigit():
-        return parse_duration(text)
-    try:
-        return datetime.fromisoformat(text.replace("Z", "+00:00"))
-    except ValueError:
-        raise OtelprofError(f"{text!r} is not a date like 2026-03-01T12:00:00Z") from None
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    sys.stdout.write(text)

@@ -1,11 +1,16 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from otelprof.cli import _traces
+from otelprof.cli._filters import with_filters
+
+if TYPE_CHECKING:
+    from otelprof.offline import Filter
 
 
+@with_filters()
 def command(
     inputs: _traces.Inputs,
     output: Annotated[
@@ -22,24 +27,18 @@ def command(
     ] = False,
     shift: _traces.Shifts = None,
     parent: _traces.Parent = None,
-    start: _traces.Start = None,
-    end: _traces.End = None,
-    trace_id: _traces.TraceIds = None,
-    service: _traces.Services = None,
-    name: _traces.Names = None,
-    exclude: _traces.Exclude = None,
-    min_duration: _traces.MinDuration = None,
+    *,
+    keep: "Filter",
 ) -> None:
     """Merge traces of any format into one file for Perfetto or other tools.
 
     Example: otelprof convert run.*.otlp -o run.pftrace --min-duration 10us
     """
     from otelprof.offline import convert, load
+    from otelprof.offline._output import check_output
     from otelprof.offline.text import plural
-    from otelprof.offline.writers import check_output
 
     check_output(output)
-    keep = _traces.make_filter(start, end, trace_id, service, name, exclude, min_duration)
     with _traces.progress_bars() as progress:
         trace = load(inputs, keep=keep, shifts_ns=_traces.parse_shifts(shift), parent=parent, progress=progress)
         convert(trace, output, complete_events=not begin_end, progress=progress)

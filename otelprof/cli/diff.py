@@ -1,11 +1,15 @@
 import math
 from enum import Enum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from otelprof._errors import OtelprofError
 from otelprof.cli import _traces
+from otelprof.cli._filters import with_filters
+
+if TYPE_CHECKING:
+    from otelprof.offline import Filter
 
 # So that a glob which the shell expanded gets our own words.
 CONTEXT_SETTINGS = {"allow_extra_args": True}
@@ -17,6 +21,7 @@ class Format(str, Enum):
     csv = "csv"
 
 
+@with_filters(leaving_out=("trace_ids", "min_duration"))
 def command(
     context: typer.Context,
     old: Annotated[
@@ -37,17 +42,15 @@ def command(
         Format, typer.Option("--format", "-f", case_sensitive=False, help="JSON and CSV list every region.")
     ] = Format.text,
     show_all: Annotated[bool, typer.Option("--all", help="Also list the regions that stayed the same.")] = False,
-    start: _traces.Start = None,
-    end: _traces.End = None,
-    service: _traces.Services = None,
-    name: _traces.Names = None,
-    exclude: _traces.Exclude = None,
+    *,
+    keep: "Filter",
 ) -> None:
     """Show which regions got slower or faster per call, beyond the noise in their own timings.
 
     Example: otelprof diff main.otlp branch.otlp --fail-above 10%
     """
     from otelprof.offline import diff, load
+    from otelprof.offline.diff._comparison import DEFAULT_NOISE
 
     if context.args:
         raise OtelprofError(
@@ -55,8 +58,7 @@ def command(
             "otelprof diff 'old.*.otlp' 'new.*.otlp'"
         )
     limit = math.inf if fail_above is None else _fraction("--fail-above", fail_above)
-    least_noise = min(diff.DEFAULT_NOISE, limit) if noise is None else _fraction("--noise", noise)
-    keep = _traces.make_filter(start, end, None, service, name, exclude, None)
+    least_noise = min(DEFAULT_NOISE, limit) if noise is None else _fraction("--noise", noise)
     with _traces.progress_bars() as progress:
         before, after = (load(side, keep=keep, progress=progress) for side in (old, new))
         changes = diff.compare(before, after, noise=least_noise)

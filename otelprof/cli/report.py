@@ -1,11 +1,15 @@
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from otelprof._errors import OtelprofError
 from otelprof.cli import _traces
+from otelprof.cli._filters import with_filters
+
+if TYPE_CHECKING:
+    from otelprof.offline import Filter
 
 
 class Format(str, Enum):
@@ -15,6 +19,7 @@ class Format(str, Enum):
     html = "html"
 
 
+@with_filters()
 def command(
     inputs: _traces.Inputs,
     format: Annotated[
@@ -23,24 +28,18 @@ def command(
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write here, not to standard output.")] = None,
     rows: Annotated[int, typer.Option(min=0, help="The most rows in each table of the text; 0 for all.")] = 40,
-    start: _traces.Start = None,
-    end: _traces.End = None,
-    trace_id: _traces.TraceIds = None,
-    service: _traces.Services = None,
-    name: _traces.Names = None,
-    exclude: _traces.Exclude = None,
-    min_duration: _traces.MinDuration = None,
+    *,
+    keep: "Filter",
 ) -> None:
     """Show where the time went: a call tree, percentiles, ranks, perf counts and counters.
 
     Example: otelprof report run.otlp -o report.html, for a page with a flame graph.
     """
     from otelprof.offline import load
+    from otelprof.offline._output import replacing
     from otelprof.offline.report import render, summarize
-    from otelprof.offline.writers import replacing
 
     chosen = (format or _format_of(output)).value
-    keep = _traces.make_filter(start, end, trace_id, service, name, exclude, min_duration)
     with _traces.progress_bars() as progress:
         trace = load(inputs, keep=keep, progress=progress)
         progress("Adding up", 0, None)

@@ -1,10 +1,15 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from otelprof.cli import _traces
+from otelprof.cli._filters import with_filters
+
+if TYPE_CHECKING:
+    from otelprof.offline import Filter
 
 
+@with_filters()
 def command(
     inputs: _traces.Inputs,
     endpoint: Annotated[
@@ -18,13 +23,8 @@ def command(
     timeout: Annotated[str, typer.Option(metavar="TIME", help="How long to keep retrying one request.")] = "10s",
     shift: _traces.Shifts = None,
     parent: _traces.Parent = None,
-    start: _traces.Start = None,
-    end: _traces.End = None,
-    trace_id: _traces.TraceIds = None,
-    service: _traces.Services = None,
-    name: _traces.Names = None,
-    exclude: _traces.Exclude = None,
-    min_duration: _traces.MinDuration = None,
+    *,
+    keep: "Filter",
 ) -> None:
     """Send stored spans to an OTLP endpoint, such as Jaeger's. Exits with 1 if any are not delivered.
 
@@ -38,7 +38,6 @@ def command(
         endpoint = check_argument("endpoint", endpoint)
     if (seconds := parse_duration(timeout) / 1e9) <= 0:
         raise TraceError(f"--timeout must be more than zero, not {timeout!r}")
-    keep = _traces.make_filter(start, end, trace_id, service, name, exclude, min_duration)
     with _traces.progress_bars() as progress:
         trace = load(inputs, keep=keep, shifts_ns=_traces.parse_shifts(shift), parent=parent, progress=progress)
         delivery = send(trace, endpoint, timeout=seconds, progress=progress)

@@ -13,12 +13,17 @@ from opentelemetry.trace import SpanContext
 
 from otelprof import _notices
 from otelprof._errors import OtelprofError
-from otelprof.offline import records
-from otelprof.offline.loading import PathLike
-from otelprof.offline.model import Origin, TraceError
-from otelprof.offline.spans import Event, Link, Resource, Scope, Span
-from otelprof.offline.writers import check_output, convert
-from otelprof.offline.writers.otlp import encode_batch
+from otelprof.offline import _records
+from otelprof.offline._encoding import (
+    encode_span,
+)
+from otelprof.offline._inputs import PathLike
+from otelprof.offline._model import Origin, TraceError
+from otelprof.offline._output import check_output
+from otelprof.offline._spans import Event, Link, Resource, Scope, Span
+from otelprof.offline._writers import convert
+from otelprof.offline._writers.otlp import encode_batch
+from otelprof.recording.trace_file import otlp_path
 
 __all__ = ["FileSpanExporter"]
 
@@ -32,14 +37,14 @@ class FileSpanExporter(SpanExporter):
     """
 
     def __init__(self, filename: PathLike, *, complete_events: bool = True) -> None:
+        check_output(filename)
         self._output = Path(filename).absolute()
-        is_otlp = check_output(filename) == ".otlp"
-        self._log = self._output if is_otlp else self._output.with_name(f"{self._output.name}.otlp")
+        self._log = otlp_path(str(self._output))
         self._complete_events = complete_events
         self._owner = os.getpid()
         self._closing = threading.Lock()
         try:
-            self._log.write_bytes(records.header())
+            self._log.write_bytes(_records.header())
         except OSError as error:
             raise TraceError(f"cannot write {self._log}: {error.strerror}") from error
 
@@ -49,7 +54,7 @@ class FileSpanExporter(SpanExporter):
         groups: dict[tuple[int, InstrumentationScope | None], tuple[SdkResource, list[bytes]]] = {}
         for span in spans:  # by identity, since hashing a resource serialises it
             key = id(span.resource), span.instrumentation_scope
-            groups.setdefault(key, (span.resource, []))[1].append(_span(span).encode())
+            groups.setdefault(key, (span.resource, []))[1].append(encode_span(_span(span)))
         batch = b"".join(encode_batch(_origin(made_by, scope), each) for (_, scope), (made_by, each) in groups.items())
         try:
             self._append(batch)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from otelprof.offline.model import TraceError
+from otelprof.offline._model import TraceError
 
 _NS_IN = {"h": 3600 * 10**9, "min": 60 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _SPELLINGS = {"": "s", "m": "min", "µs": "us", "μs": "us"}

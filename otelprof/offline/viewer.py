@@ -1,6 +1,5 @@
 """A loopback server that hands one trace to the Perfetto UI in the user's browser."""
 
-import os
 import secrets
 import shutil
 import tempfile
@@ -13,42 +12,54 @@ from urllib.parse import urlsplit
 
 import jinja2
 
-from otelprof.offline.loading import Inputs, load
-from otelprof.offline.model import Progress, Trace, TraceError, no_progress
-from otelprof.offline.readers.protobuf import is_perfetto
-from otelprof.offline.writers import convert
+from otelprof.offline._inputs import Inputs, as_list
+from otelprof.offline._model import Progress, Trace, TraceError, no_progress
+from otelprof.offline._readers.protobuf import is_perfetto
+from otelprof.offline._writers import convert
 
 __all__ = ["Viewer", "open_viewer"]
 
-PERFETTO_UI = "https://ui.perfetto.dev"
+
+class Viewer:
+    """Serves a page at `url` once `serve_forever` is called. `open_viewer` makes one."""
+
+    def __init__(self, server: "_Server", warnings: list[str]) -> None:
+        self.url = f"http://127.0.0.1:{server.server_port}{server.path}"
+        self.warnings = warnings
+        self._server = server
+
+    def serve_forever(self) -> None:
+        self._server.serve_forever()
+
+    def shutdown(self) -> None:
+        """From another thread: ends `serve_forever`, and waits for it."""
+        self._server.shutdown()
 
 
-class Viewer(ThreadingHTTPServer):
-    """Serves a page at `url` once `serve_forever` is called. The path is secret, as a cluster's nodes are shared."""
+class _Server(ThreadingHTTPServer):
+    """The path is secret, as a cluster's nodes are shared."""
 
-    def __init__(self, file: Path, title: str, warnings: list[str], port: int, ui: str) -> None:
+    def __init__(self, file: Path, title: str, port: int, ui: str) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise TraceError(f"cannot listen on port {port}: {error.strerror}; choose another with --port") from None
-        self.warnings = warnings
-        self._file, self._path = file, f"/{secrets.token_urlsafe(12)}/"
-        self.url = f"http://127.0.0.1:{self.server_port}{self._path}"
+        self.file, self.path = file, f"/{secrets.token_urlsafe(12)}/"
         pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-        self._page = pages.get_template("viewer.html").render(title=title, ui=ui).encode(errors="replace")
+        self.page = pages.get_template("viewer.html").render(title=title, ui=ui).encode(errors="replace")
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Viewer
+    server: _Server
 
     def do_GET(self) -> None:
         with suppress(ConnectionError):  # the tab was closed
-            if self.path == self.server._path:
-                self._begin("text/html; charset=utf-8", len(self.server._page))
-                self.wfile.write(self.server._page)
-            elif self.path == f"{self.server._path}trace":
-                self._begin("application/octet-stream", self.server._file.stat().st_size)
-                with self.server._file.open("rb") as file:
+            if self.path == self.server.path:
+                self._begin("text/html; charset=utf-8", len(self.server.page))
+                self.wfile.write(self.server.page)
+            elif self.path == f"{self.server.path}trace":
+                self._begin("application/octet-stream", self.server.file.stat().st_size)
+                with self.server.file.open("rb") as file:
                     shutil.copyfileobj(file, self.wfile)
             else:
                 self.send_error(HTTPStatus.NOT_FOUND)
@@ -67,24 +78,22 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def open_viewer(
-    inputs: Inputs | Trace, *, port: int = 0, ui: str = PERFETTO_UI, progress: Progress = no_progress
+    inputs: Inputs | Trace, *, port: int = 0, ui: str = "https://ui.perfetto.dev", progress: Progress = no_progress
 ) -> Iterator[Viewer]:
     """Converts the inputs unless they are one Perfetto file. `ui` is the address of a copy of the Perfetto UI."""
     if urlsplit(ui).scheme not in ("http", "https"):
         raise TraceError(f"the UI's address must start with http:// or https://, not {ui!r}")
-    given = inputs if isinstance(inputs, Trace) else [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    given = inputs if isinstance(inputs, Trace) else as_list(inputs)
     with tempfile.TemporaryDirectory(prefix="otelprof-view-") as folder:
         if isinstance(given, list) and len(given) == 1 and _is_perfetto_file(Path(given[0])):
             file, names, warnings = Path(given[0]), [Path(given[0]).name], []
         else:
             file = Path(folder, "trace.pftrace")
-            trace = convert(
-                given if isinstance(given, Trace) else load(given, progress=progress), file, progress=progress
-            )
+            trace = convert(given, file, progress=progress)
             names, warnings = [path.name for path in trace.files], trace.warnings
-            del trace
-        with Viewer(file, ", ".join(names)[:100], warnings, port, ui) as viewer:
-            yield viewer
+            del trace  # else its memory is held for as long as the server runs
+        with _Server(file, ", ".join(names)[:100], port, ui) as server:
+            yield Viewer(server, warnings)
 
 
 def _is_perfetto_file(path: Path) -> bool:

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.parse import urljoin
@@ -9,6 +10,7 @@ from urllib.request import urlopen
 import pytest
 
 from otelprof.offline import convert
+from otelprof.offline.viewer import open_viewer
 from tests.offline.samples import FORMATS, TOLD, batch, otlp_file, span
 from tests.support import browser, perfetto
 from tests.support.programs import run_cli, until
@@ -75,3 +77,16 @@ def test_view_serves_a_perfetto_file_as_it_is_and_nothing_else(tmp_path):
         for other in ("/", "/trace", "run.otlp"):
             with pytest.raises(HTTPError, match="404"):
                 urlopen(urljoin(url, other))
+
+
+def test_a_viewer_serves_from_a_thread_until_it_is_shut_down(tmp_path):
+    path = otlp_file(tmp_path, batch([span("a", 1, 0, 1, parent=9)]))
+    with open_viewer(path, ui=os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"]) as viewer:
+        serving = threading.Thread(target=viewer.serve_forever, daemon=True)
+        serving.start()
+        with urlopen(viewer.url) as response:
+            assert b"run.otlp" in response.read()
+        viewer.shutdown()
+        serving.join(60)
+    assert not serving.is_alive()
+    assert viewer.warnings[0].startswith("1 orphan span")

@@ -1,0 +1,104 @@
+"""Choosing part of a trace."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from itertools import islice
+
+from otelprof._native import span_graph
+from otelprof.offline._model import MAX_TIME_NS, Trace, TraceError
+from otelprof.offline._readers.values import hex_id, iso_time
+from otelprof.offline._spans import Resource
+from otelprof.offline.text import duration
+
+_MOST_COMPARED = 2000  # names, in search of a near miss
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """Which spans to keep. A span must pass every field that is set; its parent becomes its nearest kept ancestor.
+
+    `start` and `end` are nanoseconds from the trace's beginning, or dates; spans that touch that window are kept whole.
+    Names and services are exact, or glob patterns.
+    """
+
+    start: int | datetime | None = None
+    end: int | datetime | None = None
+    trace_ids: Sequence[str] = ()
+    services: Sequence[str] = ()
+    names: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    min_duration_ns: int = 0
+
+
+def apply_filter(trace: Trace, keep: Filter) -> None:
+    beginning = trace.extent_ns[0]
+    start, end = _moment(keep.start, beginning, -MAX_TIME_NS), _moment(keep.end, beginning, MAX_TIME_NS)
+    if end < start:
+        raise TraceError("the time window ends before it starts")
+    try:
+        trace_ids = [hex_id(text, 16) for text in _listed(keep.trace_ids)]
+    except ValueError as error:
+        raise TraceError(f"bad trace id: {error}") from None
+
+    def wanted_name(name: str) -> bool:
+        return (not keep.names or _matches(name, keep.names)) and not _matches(name, keep.exclude)
+
+    def wanted_service(resource: Resource) -> bool:
+        return not keep.services or _matches(resource.service, keep.services)
+
+    names = bytes(map(wanted_name, trace._table.names))
+    origins = bytes(wanted_service(origin.resource) for origin in trace._origins)
+    span_graph.select(trace._table, start, end, _clamped(keep.min_duration_ns), names, origins, trace_ids)
+    trace.instants = [
+        instant
+        for instant in trace.instants
+        if start <= instant.event.time_ns <= end
+        and wanted_service(instant.resource)
+        and wanted_name(instant.event.name)
+    ]
+    trace.losses = [loss for loss in trace.losses if wanted_service(loss.resource)]
+    for counter in trace.counters:
+        kept = [index for index, time in enumerate(counter.times_ns) if start <= time <= end]
+        counter.times_ns = array("q", [counter.times_ns[index] for index in kept])
+        counter.values = [counter.values[index] for index in kept]
+        if not kept or not wanted_service(counter.resource):
+            del trace._counters[counter.resource, counter.name]
+
+
+def likely_mistakes(trace: Trace, keep: Filter) -> list[str]:
+    """Why `keep` may leave nothing of a trace that has not been filtered yet."""
+    hints = []
+    services = {resource.service for resource in trace._resources}
+    for noun, patterns, present in (("span", keep.names, trace._table.names), ("service", keep.services, services)):
+        if patterns and not any(_matches(name, patterns) for name in present):
+            pattern = _listed(patterns)[0]
+            by_lower_case = {name.lower(): name for name in islice(present, _MOST_COMPARED) if len(name) < 200}
+            near = get_close_matches(pattern.lower(), by_lower_case, n=1)
+            remedy = f"did you mean {by_lower_case[near[0]]!r}?" if near else "a glob must match the whole name"
+            hints.append(f"no {noun} is named {pattern!r}: {remedy}")
+    first, last = trace.extent_ns
+    if max(keep.min_duration_ns, keep.start if isinstance(keep.start, int) else 0) > last - first:
+        hints.append(f"the trace lasts only {duration(last - first)}, and a time with no unit is in seconds")
+    return hints
+
+
+def _listed(texts: Sequence[str]) -> Sequence[str]:
+    return [texts] if isinstance(texts, str) and texts else texts
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in _listed(patterns))
+
+
+def _clamped(ns: int) -> int:
+    return max(-MAX_TIME_NS, min(ns, MAX_TIME_NS))
+
+
+def _moment(given: int | datetime | None, beginning: int, default: int) -> int:
+    if isinstance(given, datetime):
+        return _clamped(iso_time(given.astimezone(timezone.utc).isoformat()))
+    return default if given is None else _clamped(beginning + given)

@@ -1,0 +1,57 @@
+"""From the files, folders and globs that the user names to a list of files."""
+
+import glob
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from otelprof.offline._model import TraceError
+from otelprof.recording.trace_file import otlp_path
+
+PathLike = str | os.PathLike[str]
+Inputs = PathLike | Iterable[PathLike]
+
+STANDARD_INPUT = Path("-")
+
+
+def as_list(inputs: Inputs) -> list[PathLike]:
+    return [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+
+
+def find_files(inputs: Inputs) -> dict[Path, bool]:
+    """Each file once, and whether it was only found in a folder."""
+    files: dict[str, tuple[Path, bool]] = {}
+    for given in as_list(inputs):
+        path = Path(given)
+        exists = path == STANDARD_INPUT or path.exists()
+        matches = [path] if exists else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not matches:
+            raise TraceError(f"{given}: no such file or folder{_written_instead(path)}")
+        for match in matches:
+            if match == STANDARD_INPUT or not match.is_dir():
+                files[os.path.realpath(match)] = match, False
+                continue
+            inside = [
+                file
+                for file in sorted(match.rglob("*"))
+                if file.is_file() and not any(part.startswith(".") for part in file.relative_to(match).parts)
+            ]
+            if not inside:
+                raise TraceError(f"{match}: the folder is empty")
+            for file in inside:
+                files.setdefault(os.path.realpath(file), (file, True))
+    if not files:
+        raise TraceError("no input was given")
+    return dict(files.values())
+
+
+def _written_instead(path: Path) -> str:
+    """A hint at what a session that was given this name has left, if anything."""
+    if not path.name:
+        return ""
+    if (staged := otlp_path(str(path))).is_file():
+        return f"; did you mean {staged}?"
+    for beside in path.parent.glob(f"{glob.escape(path.stem)}.[0-9]*{glob.escape(path.suffix)}"):
+        if beside.name.removeprefix(f"{path.stem}.").removesuffix(path.suffix).isdigit():
+            return f"; each rank writes its own, so give '{path.with_name(f'{path.stem}.*{path.suffix}')}'"
+    return ""

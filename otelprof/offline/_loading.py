@@ -1,0 +1,103 @@
+"""Reads the inputs into one trace, finds its parents, and says what is odd about it."""
+
+import re
+from collections.abc import Mapping
+
+from otelprof._native import span_graph
+from otelprof.offline._clocks import report_skew, shift_clocks
+from otelprof.offline._filters import Filter, apply_filter, likely_mistakes
+from otelprof.offline._inputs import STANDARD_INPUT, Inputs, find_files
+from otelprof.offline._model import Progress, Trace, TraceError, describe_loss, no_progress
+from otelprof.offline._readers import read_source
+from otelprof.offline._readers.source import NotATrace, Source
+from otelprof.offline.text import plural
+
+_TRACEPARENT = re.compile(r"(?:[0-9a-f]{2}-)?([0-9a-f]{32})-([0-9a-f]{16})(?:-[0-9a-f]{2})?")
+
+
+def load(
+    inputs: Inputs,
+    *,
+    keep: Filter | None = None,
+    shifts_ns: Mapping[str, int] | None = None,
+    parent: str | None = None,
+    progress: Progress = no_progress,
+) -> Trace:
+    """Reads and merges files, folders, globs and "-" (standard input), in any readable format.
+
+    `shifts_ns` moves clocks, by `host.name` (the service's name where there is none; "*" for all).
+    `parent` is a W3C traceparent, under which the roots of Chrome inputs are hung.
+    """
+    trace = Trace()
+    parent_ids = _parse_parent(parent) if parent else None
+    files = find_files(inputs)
+    sizes = [path.stat().st_size if path != STANDARD_INPUT and path.is_file() else 0 for path in files]
+    total = sum(sizes) if all(sizes) else None
+    done = 0
+
+    def count_bytes(count: int) -> None:
+        nonlocal done
+        done += count
+        progress("Reading", done, total)
+
+    passed_over = []
+    for path, in_folder in files.items():
+        try:
+            read_source(Source(path, trace, parent_ids, count_bytes))
+            trace.files.append(path)
+        except NotATrace as error:
+            if not in_folder:
+                raise
+            passed_over.append(error)
+    if passed_over:
+        others = f"; {plural(len(passed_over) - 1, 'other file')} passed over too" if len(passed_over) > 1 else ""
+        if not trace.files:
+            raise TraceError(f"no trace in the folder: {passed_over[0]}{others}")
+        trace.warnings.append(f"passed over {passed_over[0]}{others}")
+    if shifts_ns:
+        shift_clocks(trace, shifts_ns)
+    _resolve(trace, keep)
+    return trace
+
+
+def loaded(inputs: Inputs | Trace, progress: Progress = no_progress) -> Trace:
+    return inputs if isinstance(inputs, Trace) else load(inputs, progress=progress)
+
+
+def _resolve(trace: Trace, keep: Filter | None) -> None:
+    trace.orphans, repeats, cycles = span_graph.resolve(trace._table)
+    if not (len(trace) or trace.counters or trace.instants or trace.losses or trace._kernel_events):
+        trace.warnings.append(
+            "the trace is empty: check that regions ran while the session was open, and that OTELPROF_GROUPS names "
+            "their groups; if the program was killed, run `otelprof recover`"
+        )
+    if keep is not None and keep != Filter():
+        before, hints = len(trace), likely_mistakes(trace, keep)
+        apply_filter(trace, keep)
+        trace.orphans, repeats, _ = span_graph.resolve(trace._table)
+        if before and not len(trace):
+            trace.warnings.append("; ".join([f"the filters kept none of {plural(before, 'span')}", *hints]))
+    for count, noun, remark in (
+        (trace.orphans, "orphan span", "the parent is not in the input; kept, as roots"),
+        (repeats, "repeated span id", "all are kept, and children go to the first"),
+        (cycles, "parent cycle", "cut, and every span kept"),
+        (trace._table.count_reversed(), "negative duration", "shown as zero"),
+        (trace.unfinished, "unfinished span", "still open when the recording ended"),
+    ):
+        if count:
+            trace.warnings.append(f"{plural(count, noun)}: {remark}")
+    trace.warnings += [describe_loss(count, *cause) for cause, count in trace._lost_by_cause().items()]
+    sizes = [resource.attributes.get("otelprof.world_size") for resource in trace._resources]
+    if len(distinct := sorted({size for size in sizes if isinstance(size, int)})) > 1:
+        trace.warnings.append(
+            f"the input mixes jobs of {distinct[0]} and {distinct[-1]} ranks; "
+            "if files are left from an earlier job, remove them"
+        )
+    report_skew(trace)
+
+
+def _parse_parent(text: str) -> tuple[bytes, bytes]:
+    match = _TRACEPARENT.fullmatch(text.strip().lower())
+    if not match:
+        raise TraceError(f"{text!r} is not a traceparent: give 00-TRACE_ID-SPAN_ID-01, with 32 and 16 hex digits")
+    return bytes.fromhex(match[1]), bytes.fromhex(match[2])

@@ -1,0 +1,158 @@
+"""The one model that every reader fills, and every writer and report reads."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from otelprof._errors import OtelprofError
+from otelprof._native.span_table import SpanTable
+from otelprof.offline._encoding import (
+    decode_resource,
+    decode_scope,
+    decode_span,
+)
+from otelprof.offline._spans import Event, Resource, Scope, Span
+
+# Told the stage ("Reading", "Writing", "Sending"), how much of it is done, and the total if that is known.
+Progress = Callable[[str, int, int | None], None]
+
+MAX_TIME_NS = 2**62 - 1
+
+
+def no_progress(stage: str, done: int, total: int | None) -> None:
+    pass
+
+
+class TraceError(OtelprofError):
+    """An input cannot be read, or an output cannot be written."""
+
+
+class Origin(NamedTuple):
+    resource: Resource
+    scope: Scope
+
+
+@dataclass
+class Instant:
+    """An event that belongs to no span."""
+
+    resource: Resource
+    event: Event
+
+
+@dataclass
+class Loss:
+    """What the recorder counted as missing from one of its sinks."""
+
+    resource: Resource
+    time_ns: int
+    lost: int
+    reason: str
+    sink: str
+    item: str
+
+    def __str__(self) -> str:
+        return describe_loss(self.lost, self.item, self.reason, self.sink)
+
+
+@dataclass
+class Counter:
+    """The samples of one counter in one process."""
+
+    resource: Resource
+    name: str
+    times_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    values: list[int | float] = field(default_factory=list)
+
+
+class Trace:
+    """Spans, counters and losses from any number of inputs. `load` makes one."""
+
+    def __init__(self) -> None:
+        self.instants: list[Instant] = []
+        self.losses: list[Loss] = []
+        self.warnings: list[str] = []
+        self.orphans = 0
+        self.files: list[Path] = []
+        # The rest is for this package's readers and writers.
+        self._table = SpanTable()
+        self._origins: list[Origin] = []
+        self._kernel_events: list[bytes] = []
+        self._resources: list[Resource] = []
+        self._counters: dict[tuple[Resource, str], Counter] = {}
+        self._resource_by_encoding: dict[bytes, Resource] = {}
+        self._origin_numbers: dict[tuple[Resource, bytes], int] = {}
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def spans(self) -> Iterator[tuple[Resource, Span]]:
+        """Each span with its resource, in the order in which they were read."""
+        for row in range(len(self._table)):
+            yield self._resource_of(row), self._span(row)
+
+    @property
+    def counters(self) -> list[Counter]:
+        return list(self._counters.values())
+
+    @property
+    def unfinished(self) -> int:
+        """How many spans were still open when their recording ended."""
+        return self._table.count_unfinished()
+
+    @property
+    def extent_ns(self) -> tuple[int, int]:
+        """The earliest and the latest time, or zeros."""
+        times = [*self._table.extent(), *(instant.event.time_ns for instant in self.instants)]
+        times += [loss.time_ns for loss in self.losses if loss.time_ns]
+        times += [pick(counter.times_ns) for counter in self.counters for pick in (min, max)]
+        return min(times, default=0), max(times, default=0)
+
+    def _span(self, row: int) -> Span:
+        return decode_span(self._table.encoded(row))
+
+    def _resource_of(self, row: int) -> Resource:
+        return self._origins[self._table.origin_of(row)].resource
+
+    def _lost_by_cause(self) -> dict[tuple[str, str, str], int]:
+        """By item, reason and sink."""
+        totals: dict[tuple[str, str, str], int] = defaultdict(int)
+        for loss in self.losses:
+            totals[loss.item, loss.reason, loss.sink] += loss.lost
+        return totals
+
+    def _new_resource(self, resource: Resource) -> Resource:
+        self._resources.append(resource)
+        return resource
+
+    def _resource(self, encoded: bytes) -> Resource:
+        if encoded not in self._resource_by_encoding:
+            self._resource_by_encoding[encoded] = self._new_resource(decode_resource(encoded))
+        return self._resource_by_encoding[encoded]
+
+    def _origin(self, resource: Resource, encoded_scope: bytes = b"") -> int:
+        if (resource, encoded_scope) not in self._origin_numbers:
+            self._origins.append(Origin(resource, decode_scope(encoded_scope)))
+            self._origin_numbers[resource, encoded_scope] = len(self._origins) - 1
+        return self._origin_numbers[resource, encoded_scope]
+
+    def _add_sample(self, resource: Resource, name: str, time_ns: int, value: float) -> None:
+        checked_time(time_ns)
+        counter = self._counters.get((resource, name))
+        if counter is None:
+            counter = self._counters[resource, name] = Counter(resource, name)
+        counter.times_ns.append(time_ns)
+        counter.values.append(value if type(value) is int and value.bit_length() < 64 else float(value))
+
+
+def describe_loss(count: int, item: str, reason: str, sink: str) -> str:
+    return f"{count:,} {item.replace('_', ' ')} lost ({reason}, {sink} sink)"
+
+
+def checked_time(time_ns: int) -> int:
+    if abs(time_ns) > MAX_TIME_NS:
+        raise ValueError("a timestamp lies after the year 2116")
+    return time_ns

@@ -1,0 +1,43 @@
+"""Output files: checked before any long work, and written whole or not at all."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from otelprof.offline._inputs import PathLike
+from otelprof.offline._model import TraceError
+from otelprof.settings import TRACE_SUFFIXES
+
+
+def check_output(output: PathLike) -> str:
+    """Refuses a name that no trace can be written to. Returns its suffix."""
+    path = Path(output)
+    if path.suffix.lower() not in TRACE_SUFFIXES:
+        hint = "; `otelprof report` writes HTML and CSV" if path.suffix.lower() in (".html", ".htm", ".csv") else ""
+        raise TraceError(f"{output}: the suffix picks the format, and must be one of {', '.join(TRACE_SUFFIXES)}{hint}")
+    if not path.parent.is_dir():
+        raise TraceError(f"{output}: there is no folder {path.parent}")
+    return path.suffix.lower()
+
+
+@contextmanager
+def replacing(output: PathLike, inputs: Iterable[Path]) -> Iterator[BinaryIO]:
+    path = Path(output)
+    if path.exists() and any(file.exists() and file.samefile(path) for file in inputs):
+        raise TraceError(f"{output} is one of the inputs; name another output")
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+        with path.open("wb") as file:
+            yield file
+        return
+    path = path.resolve()
+    partial = path.with_name(f".otelprof-{os.urandom(6).hex()}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+        partial.replace(path)
+    except OSError as error:
+        raise TraceError(f"cannot write {output}: {error.strerror or error}") from error
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,34 @@
+"""Recognises an input by its content, and reads it into a trace."""
+
+from contextlib import ExitStack
+
+from otelprof.offline._model import TraceError
+from otelprof.offline._readers.json_documents import JsonReader
+from otelprof.offline._readers.protobuf import ProtobufReader, is_perfetto, recognise_framing
+from otelprof.offline._readers.source import CutShort, NotATrace, Source
+from otelprof.offline.text import printable
+
+
+def read_source(source: Source) -> None:
+    with ExitStack() as stack:
+        source.open(stack)
+        if not source.head:
+            raise NotATrace(f"{source.name}: the file is empty")
+        if is_perfetto(source.head):
+            raise NotATrace(
+                f"{source.name}: a Perfetto trace can only be viewed (`otelprof view`); "
+                "record to an .otlp file, which every command reads and `otelprof convert` turns into this format"
+            )
+        framing = recognise_framing(source.head)
+        reader = ProtobufReader(source, framing) if framing else JsonReader(source)
+        try:
+            reader.read()
+            if source.gzip_was_cut:
+                raise CutShort
+        except CutShort:
+            if not reader.recognised:
+                raise NotATrace(f"{source.name}, {reader.place()}: it ends before one whole trace record") from None
+            source.warn(f"cut short at {reader.place()}; every whole record before that was read")
+        except (ValueError, ArithmeticError) as error:
+            cause = printable(str(error), 300) if isinstance(error, ValueError) else "a number is out of range"
+            raise TraceError(f"{source.name}, {reader.place()}: {cause}") from None

@@ -1,0 +1,182 @@
+"""Finds the records in JSON text, and tells their formats by their keys."""
+
+import re
+from collections.abc import Callable
+
+from otelprof.offline._readers import values
+from otelprof.offline._readers.chrome import ChromeReader, repair_event
+from otelprof.offline._readers.console import add_console_span
+from otelprof.offline._readers.jaeger import JaegerReader
+from otelprof.offline._readers.json_stream import MAX_RECORD_CHARACTERS, JsonStream, Malformed
+from otelprof.offline._readers.otlp_json import read_metrics, read_resource_spans
+from otelprof.offline._readers.source import CutShort, NotATrace, Source
+from otelprof.offline._readers.zipkin import ZipkinReader
+from otelprof.offline.text import plural
+
+_BATCH_KEYS = ("resourceSpans", "resource_spans", "batches")
+_WRAPPER_KEYS = ("data", "result", "trace")
+_CONSOLE_SPAN = re.compile(r'"trace_id": ?"0x')
+_EVENT_LINE = re.compile(r'\{\s*"(?:name|cat)"\s*:[^\[]*(?:\[[^{]*)?"ph"\s*:[^{}]*(?:\{[^{}]*\}\s*)?\}\s*,\s*')
+_MAX_VALUES_BEFORE_A_RECORD = 10_000
+
+
+class JsonReader:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._stream = JsonStream(source)
+        self._chrome = ChromeReader(source)
+        self._zipkin = ZipkinReader(source)
+        self._is_console = bool(_CONSOLE_SPAN.search(self._stream.head))
+        self._has_small_records = False  # once known, each is decoded in one step
+        self._is_known_envelope = False
+        self._values_seen = self._strange_records = self._other_lines = self._other_characters = 0
+        self._first_keys = ""
+        self._spans_before = len(source.trace)
+
+    @property
+    def recognised(self) -> bool:
+        return self._is_known_envelope or self._has_small_records or len(self._source.trace) > self._spans_before
+
+    def place(self) -> str:
+        return self._stream.place()
+
+    def read(self) -> None:
+        try:
+            self._read_documents()
+        except CutShort:
+            self._finish()
+            raise
+        except Malformed as error:
+            if self.recognised:
+                raise
+            if self._stream.head.lstrip().startswith(("{", "[")):
+                raise NotATrace(f"{self._source.name}, {self.place()}: {error}") from None
+            raise self._source.foreign(f"at {self.place()} it is neither JSON nor OTLP protobuf") from None
+        if not self.recognised:
+            raise self._foreign()
+        self._finish()
+
+    def _foreign(self) -> NotATrace:
+        return self._source.foreign(
+            f"its JSON has the keys {self._first_keys}" if self._first_keys else "it has no records"
+        )
+
+    def _finish(self) -> None:
+        self._chrome.finish()
+        self._zipkin.finish()
+        if self._strange_records and self.recognised:
+            self._source.warn(f"passed over {plural(self._strange_records, 'record')} of no known trace format")
+        if self._other_lines:
+            self._source.warn(f"passed over {plural(self._other_lines, 'line')} of other output")
+
+    def _read_documents(self) -> None:
+        stream = self._stream
+        while first := stream.peek():
+            if self._is_console and not self._at_console_record():
+                self._skip_line()
+            elif first not in "{[":
+                raise stream.unexpected("'{' or '['")
+            else:
+                self._other_characters = 0
+                self._read_any()
+                if stream.take(",") and first == "{":
+                    self._chrome.pids_are_ranks = True  # Shamrock's files are events and commas, with no brackets
+
+    def _at_console_record(self) -> bool:
+        line = self._stream.line().strip()
+        return line in ("{", "[") or line.startswith(('{"name"', "[{"))
+
+    def _skip_line(self) -> None:
+        line = self._stream.line()
+        self._stream.skip(line)
+        self._other_lines += 1
+        self._other_characters += max(len(line), 64)
+        if self._other_characters > MAX_RECORD_CHARACTERS:
+            raise ValueError("there is too much other output between the spans")
+
+    def _read_any(self) -> None:
+        self._values_seen += 1
+        if self._values_seen > _MAX_VALUES_BEFORE_A_RECORD and not self.recognised:
+            raise self._foreign()
+        first = self._stream.peek()
+        if first == "[":
+            self._read_each(self._read_any)
+        elif first != "{":
+            self._stream.value()
+            self._pass_over("")
+        elif self._has_small_records or (not self.recognised and _EVENT_LINE.fullmatch(self._stream.line()[:4096])):
+            self._add_record(self._next_record())
+        else:
+            self._read_envelope()
+
+    def _read_each(self, read: Callable[[], None]) -> None:
+        for _ in self._stream.items():
+            read()
+
+    def _next_record(self) -> values.Record:
+        try:
+            return values.record(self._stream.value())
+        except Malformed:
+            line = self._stream.line()
+            if (event := repair_event(line)) is None:
+                raise
+            self._stream.skip(line.rstrip().removesuffix(","))
+            return event
+
+    def _read_envelope(self) -> None:
+        stream, trace = self._stream, self._source.trace
+        rest: values.Record = {}
+        jaeger = JaegerReader(trace)
+        is_envelope = False
+        try:
+            for key in stream.members():
+                if key in _BATCH_KEYS and stream.peek() in "[n":
+                    is_envelope = self._is_known_envelope = True
+                    self._read_each(lambda: read_resource_spans(stream, trace))
+                elif key == "resourceMetrics":
+                    is_envelope = True
+                    self._read_each(lambda: read_metrics(values.record(stream.value()), trace))
+                elif key == "traceEvents":
+                    is_envelope = self._is_known_envelope = True
+                    self._chrome.take_origin(rest)
+                    self._read_each(lambda: self._chrome.add(self._next_record()))
+                elif key == "spans" and stream.peek() == "[":
+                    is_envelope = True
+                    self._read_each(lambda: self._add_listed_span(jaeger))
+                elif key in _WRAPPER_KEYS and stream.peek() in ("{", "["):
+                    is_envelope = True
+                    self._read_any()
+                else:
+                    rest[key] = stream.value()
+        except CutShort:
+            jaeger.finish(rest)
+            raise
+        jaeger.finish(rest)
+        if is_envelope:
+            self._chrome.take_metadata(rest)
+        else:
+            self._add_record(rest)
+
+    def _add_listed_span(self, jaeger: JaegerReader) -> None:
+        span = self._stream.value()
+        if isinstance(span, dict) and "spanID" in span:
+            jaeger.add(span)
+        else:
+            self._pass_over("spans")
+
+    def _add_record(self, record: values.Record) -> None:
+        if "ph" in record:
+            self._chrome.add(record)
+        elif "traceId" in record and "id" in record:
+            self._zipkin.add(record)
+        elif "start_time" in record and "context" in record:
+            add_console_span(record, self._source.trace)
+        else:
+            if record or not self.recognised:  # several writers end an array with {}
+                self._pass_over(", ".join(map(repr, list(record)[:5]))[:200])
+            return
+        self._has_small_records = True
+
+    def _pass_over(self, keys: str) -> None:
+        self._first_keys = self._first_keys or keys
+        self._strange_records += 1

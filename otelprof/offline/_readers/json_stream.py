@@ -1,0 +1,164 @@
+"""Walks the outer arrays and objects of JSON text of any size, and hands each record to the standard decoder.
+
+Trace files are seldom one valid document: they are concatenated, left unclosed, or end in a comma.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from otelprof.offline._readers.source import CutShort, Source
+
+MAX_RECORD_CHARACTERS = 32 << 20
+MAX_DEPTH = 100
+MAX_KEYS = 10_000  # of an object around the records
+
+_CHUNK = 1 << 20
+_TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_DEPTH} levels"
+_TOO_LARGE = f"a record is over the limit of {MAX_RECORD_CHARACTERS >> 20} MiB"
+_CONTENT = re.compile(r"[^ \t\r\n\ufeff]")  # files that were joined have a byte order mark at each seam
+_PART_OF_A_TOKEN = re.compile(r"[\w.+\\-]{0,32}\s{0,8}\Z")
+# Decimal, since a float cannot hold epoch microseconds with three more digits.
+_decode = json.JSONDecoder(parse_float=Decimal, strict=False).raw_decode
+
+
+class Malformed(ValueError):
+    pass
+
+
+class JsonStream:
+    def __init__(self, source: Source) -> None:
+        self._read = source.read
+        encoding = json.detect_encoding(source.head)
+        self.head = source.head.decode(encoding, "replace")
+        self._decoder = codecs.getincrementaldecoder(encoding)()
+        self._text = ""
+        self._at = self._record = self._lines_before = self._columns_before = self._depth = 0
+
+    def place(self) -> str:
+        """Where the latest record starts, or where it went wrong."""
+        line_start = self._text.rfind("\n", 0, self._record) + 1
+        line = self._lines_before + self._text.count("\n", 0, self._record) + 1
+        return f"line {line}, column {self._record - line_start + (0 if line_start else self._columns_before) + 1}"
+
+    def peek(self) -> str:
+        """The next character that is not blank; empty at the end."""
+        blank = 0
+        while not (found := _CONTENT.search(self._text, self._at)):
+            blank += len(self._text) - self._at
+            self._at = len(self._text)
+            if blank > MAX_RECORD_CHARACTERS:
+                raise ValueError(f"{_TOO_LARGE} (all blank)")
+            if not self._refill():
+                return ""
+        self._at = found.start()
+        return found[0]
+
+    def take(self, character: str) -> bool:
+        found = self.peek() == character
+        self._at += found
+        return found
+
+    def line(self) -> str:
+        """The rest of the line, or its first part if it is very long. `skip` moves past it."""
+        self.peek()
+        if len(self._text) - self._at < 1 << 16:
+            self._refill()
+        end = self._text.find("\n", self._at, self._at + (1 << 16))
+        return self._text[self._at : end if end >= 0 else self._at + (1 << 16)]
+
+    def skip(self, text: str) -> None:
+        self._at += len(text)
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            self._record = self._at
+            try:
+                value, end = _decode(self._text, self._at)
+            except RecursionError:
+                raise ValueError(_TOO_DEEP) from None
+            except json.JSONDecodeError as error:
+                if not error.msg.startswith("Unterminated") and not _PART_OF_A_TOKEN.match(self._text, error.pos):
+                    self._record = error.pos
+                    raise Malformed(f"invalid JSON ({error.msg.removesuffix(' at').lower()})") from None
+                if self._refill():
+                    continue
+                raise CutShort from None
+            may_go_on = type(value) in (int, Decimal) and _PART_OF_A_TOKEN.match(self._text, end)
+            if not may_go_on or not self._refill():
+                break
+        if end - self._at > MAX_RECORD_CHARACTERS:
+            raise ValueError(_TOO_LARGE)
+        if end - self._at > MAX_DEPTH:
+            self._check_depth(value, self._text.count("[", self._at, end) + self._text.count("{", self._at, end))
+        self._at = end
+        return value
+
+    def items(self) -> Iterator[None]:
+        """Stops before each item of an array, which the caller must consume."""
+        return self._contents("[", "]")
+
+    def members(self) -> Iterator[str]:
+        """Gives each key of an object; the caller must consume its value."""
+        for count, _ in enumerate(self._contents("{", "}")):
+            if count == MAX_KEYS:
+                raise ValueError(f"an object's keys are over the limit of {MAX_KEYS:,}")
+            if self.peek() != '"':
+                raise self.unexpected("a key in double quotes")
+            key = self.value()
+            if not self.take(":"):
+                raise self.unexpected("':'")
+            yield key
+
+    def unexpected(self, expected: str) -> Exception:
+        found = self.peek()
+        self._record = self._at
+        return Malformed(f"invalid JSON (expected {expected}, found {found!r})") if found else CutShort()
+
+    def _contents(self, opening: str, closing: str) -> Iterator[None]:
+        if self.peek() == "n" and self.value() is None:
+            return
+        if not self.take(opening):
+            raise self.unexpected(repr(opening))
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            self._record = self._at
+            raise ValueError(_TOO_DEEP)
+        while not self.take(closing):
+            yield
+            if not self.take(",") and self.peek() != closing:
+                raise self.unexpected(f"',' or {closing!r}")
+        self._depth -= 1
+
+    def _check_depth(self, value: Any, brackets: int) -> None:
+        if self._depth + brackets <= MAX_DEPTH:
+            return
+        level = [value]
+        for _ in range(MAX_DEPTH - self._depth):
+            groups = [item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)]
+            if not (level := [item for group in groups for item in group if type(item) in (dict, list)]):
+                return
+        raise ValueError(_TOO_DEEP)
+
+    def _refill(self) -> bool:
+        """Drops what was consumed, and at least doubles what is left, so that a long record costs linear time."""
+        left = len(self._text) - self._at
+        if left > MAX_RECORD_CHARACTERS:
+            raise ValueError(_TOO_LARGE)
+        if not (data := self._read(max(_CHUNK, left))):
+            return False
+        line_start = self._text.rfind("\n", 0, self._at) + 1
+        self._columns_before = self._at - line_start + (0 if line_start else self._columns_before)
+        self._lines_before += self._text.count("\n", 0, self._at)
+        self._text, self._at, self._record = self._text[self._at :], 0, 0
+        try:
+            self._text += self._decoder.decode(data)
+        except UnicodeDecodeError as error:
+            self._text += error.object[: error.start].decode(error.encoding, "replace")
+            self._record = len(self._text)
+            raise Malformed(f"the text is not valid {error.encoding.upper()}; save it as UTF-8") from None
+        return True

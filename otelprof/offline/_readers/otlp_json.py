@@ -1,0 +1,185 @@
+"""OTLP JSON in its dialects: the specification's, protobuf's own mapping, Tempo's, and the keys from before 1.0."""
+
+import base64
+from typing import Any
+
+from otelprof.offline._encoding import (
+    encode_resource,
+    encode_scope,
+    encode_span,
+)
+from otelprof.offline._model import Loss, Trace, checked_time
+from otelprof.offline._readers import values
+from otelprof.offline._readers.json_stream import JsonStream
+from otelprof.offline._readers.source import CutShort
+from otelprof.offline._readers.values import Record, text
+from otelprof.offline._records import LOSS_METRIC
+from otelprof.offline._spans import Attributes, Event, Link, Resource, Scope, Span
+
+
+def read_resource_spans(stream: JsonStream, trace: Trace) -> None:
+    # Keys come in any order, so the resource and scope are made first and filled in when they turn up.
+    rest: Record = {}
+    resource: Resource | None = None
+    try:
+        for key in map(_camel_case, stream.members()):
+            if key not in ("scopeSpans", "instrumentationLibrarySpans"):
+                rest[key] = stream.value()
+                continue
+            if resource is None:
+                resource = _known_resource(rest, trace) if "resource" in rest else trace._new_resource(Resource())
+            for _ in stream.items():
+                _read_scope_spans(stream, trace, resource)
+    finally:
+        if resource is not None:
+            resource.attributes = resource.attributes or _resource(rest).attributes
+            resource.schema_url = text(rest.get("schemaUrl", resource.schema_url))
+
+
+def _read_scope_spans(stream: JsonStream, trace: Trace, resource: Resource) -> None:
+    rest: Record = {}
+    origin = None
+    waiting = []
+
+    def find_origin() -> int:
+        scope = _fields(rest.get("scope") or rest.get("instrumentationLibrary"))
+        found = Scope(text(scope.get("name")), text(scope.get("version")), _attributes(scope))
+        return trace._origin(resource, encode_scope(found))
+
+    try:
+        for key in map(_camel_case, stream.members()):
+            if key != "spans":
+                rest[key] = stream.value()
+                continue
+            if "scope" in rest or "instrumentationLibrary" in rest:
+                origin = find_origin()
+            for _ in stream.items():
+                span = encode_span(_span(_fields(stream.value())))
+                if origin is None:
+                    waiting.append(span)
+                    origin = find_origin() if len(waiting) > 100_000 else None  # no scope is worth more memory
+                else:
+                    trace._table.add(span, origin)
+    except CutShort:
+        _add_all(trace, waiting, find_origin())
+        raise
+    origin = find_origin()
+    _add_all(trace, waiting, origin)
+    trace._origins[origin].scope.schema_url = text(rest.get("schemaUrl"))
+
+
+def _add_all(trace: Trace, spans: list[bytes], origin: int) -> None:
+    for span in spans:
+        trace._table.add(span, origin)
+
+
+def read_metrics(resource_metrics: Record, trace: Trace) -> None:
+    """Gauges and sums become counters. Histograms have no place on a timeline."""
+    resource = _known_resource(resource_metrics, trace)
+    for scope in values.record_list(resource_metrics.get("scopeMetrics")):
+        for metric in values.record_list(scope.get("metrics")):
+            for point in values.record_list(values.record(metric.get("gauge") or metric.get("sum")).get("dataPoints")):
+                name, labels = text(metric.get("name")), _attributes(point)
+                time = checked_time(_number(point, "timeUnixNano"))
+                if name == LOSS_METRIC:
+                    causes = (text(labels.get(key)) for key in ("reason", "sink", "item"))
+                    trace.losses.append(Loss(resource, time, _number(point, "asInt") % 2**63, *causes))
+                    continue
+                if labels:
+                    name += "{" + ", ".join(f"{key}={value}" for key, value in sorted(labels.items())) + "}"
+                value = values.real(point["asDouble"]) if "asDouble" in point else _number(point, "asInt")
+                trace._add_sample(resource, name, time, value)
+
+
+def _resource(holder: Record) -> Resource:
+    return Resource(_attributes(values.record(holder.get("resource"))))
+
+
+def _known_resource(holder: Record, trace: Trace) -> Resource:
+    return trace._resource(encode_resource(_resource(holder)))
+
+
+def _span(span: Record) -> Span:
+    status = values.record(span.get("status"))
+    return Span(
+        text(span.get("name")),
+        values.any_id(span.get("traceId"), 16),
+        values.any_id(span.get("spanId"), 8),
+        values.parent_id(span.get("parentSpanId")),
+        _number(span, "startTimeUnixNano"),
+        _number(span, "endTimeUnixNano"),
+        _attributes(span),
+        values.kind(span.get("kind")),
+        [_event(_fields(event)) for event in values.listed(span.get("events"))],
+        [_link(_fields(link)) for link in values.listed(span.get("links"))],
+        values.status_code(status.get("code")),
+        text(status.get("message")),
+        text(span.get("traceState")),
+        _number(span, "flags"),
+        _number(span, "droppedAttributesCount"),
+        _number(span, "droppedEventsCount"),
+        _number(span, "droppedLinksCount"),
+    )
+
+
+def _event(event: Record) -> Event:
+    dropped = _number(event, "droppedAttributesCount")
+    return Event(text(event.get("name")), _number(event, "timeUnixNano"), _attributes(event), dropped)
+
+
+def _link(link: Record) -> Link:
+    return Link(
+        values.any_id(link.get("traceId") or "0", 16),
+        values.any_id(link.get("spanId") or "0", 8),
+        _attributes(link),
+        text(link.get("traceState")),
+        _number(link, "flags"),
+        _number(link, "droppedAttributesCount"),
+    )
+
+
+def _number(holder: Record, key: str) -> int:
+    return values.number(value, key) if (value := holder.get(key)) else 0
+
+
+def _attributes(holder: Record, key: str = "attributes") -> Attributes:
+    pairs = holder.get(key)
+    if isinstance(pairs, dict):  # written by hand, as a plain object
+        return pairs
+    return {text(pair.get("key")): _any_value(pair.get("value")) for pair in values.record_list(pairs)}
+
+
+def _any_value(wrapped: object) -> Any:
+    if not isinstance(wrapped, dict):
+        return wrapped
+    for key, value in wrapped.items():
+        match _camel_case(key) if value is not None else "":
+            case "stringValue":
+                return text(value)
+            case "intValue":
+                return values.number(value, key)
+            case "doubleValue":
+                return values.real(value)
+            case "boolValue":
+                return value in (True, "true")
+            case "arrayValue":
+                return [_any_value(item) for item in values.listed(values.record(value).get("values"))]
+            case "kvlistValue":
+                return _attributes(values.record(value), "values")
+            case "bytesValue":
+                return base64.urlsafe_b64decode(text(value) + "==")
+            case "Value":  # Go's own encoder, in older Tempo
+                return _any_value(value)
+    return None
+
+
+def _fields(value: object) -> Record:
+    found = values.record(value)
+    return {_camel_case(key): item for key, item in found.items()} if "_" in "".join(found) else found
+
+
+def _camel_case(key: str) -> str:
+    if "_" not in key:
+        return key
+    first, *others = key.split("_")
+    return first + "".join(map(str.capitalize, others))

@@ -1,0 +1,150 @@
+"""OTLP protobuf: .otlp files, bare requests, and requests that each follow their length."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from io import BytesIO
+
+from otelprof._native.span_codec import Fields
+from otelprof.offline import _records
+from otelprof.offline._model import Loss, checked_time
+from otelprof.offline._readers.source import CutShort, Source
+from otelprof.offline._spans import Resource
+from otelprof.recording.trace_file import FORMAT_VERSION
+
+MAX_RECORD_BYTES = 256 << 20
+
+_BATCH_TAG, _HEADER_TAG = b"\x0a", b"\xca\x3e"
+
+
+class Framing(Enum):
+    NONE = auto()
+    FOUR_BYTES = auto()  # the Collector's file exporter
+    VARINT = auto()  # the specification's file exporter
+
+
+def recognise_framing(head: bytes) -> Framing | None:
+    # A batch starts with a line feed, as text may; but no JSON holds the tag of its spans.
+    if b"\x12" not in head and not head.startswith(_HEADER_TAG):
+        return None
+    if head.startswith(_BATCH_TAG) or (head.startswith(_HEADER_TAG) and head[3:4] in (b"", b"\x08")):
+        return Framing.NONE
+    if head[0] < 0x10 and head[4:5] == _BATCH_TAG:
+        return Framing.FOUR_BYTES
+    read = BytesIO(head).read
+    try:
+        length = _read_varint(read)
+        is_framed = read(1) == _BATCH_TAG and _read_varint(read) < length and read(1) in (b"\x0a", b"\x12")
+    except (CutShort, ValueError):
+        return None
+    return Framing.VARINT if is_framed else None
+
+
+def is_perfetto(head: bytes) -> bool:
+    """Both formats repeat field 1, but a packet has a sequence id, a time or packed packets, and a batch has none."""
+    read = BytesIO(head).read
+    try:
+        if read(1) != _BATCH_TAG or min(head) >= ord("\t"):  # text may start with a line feed too
+            return False
+        packet = read(min(_read_varint(read), len(head)))
+        return packet.startswith(b"\x92\x03") or any(map(Fields(packet).has_integer, (8, 10, 3)))
+    except (CutShort, ValueError):
+        return False
+
+
+def _read_varint(read: Callable[[int], bytes], first: bytes = b"") -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte, first = first or read(1), b""
+        if not byte:
+            raise CutShort
+        value |= (byte[0] & 127) << shift
+        if byte[0] < 128:
+            return value
+    raise ValueError("a protobuf field is malformed")
+
+
+class ProtobufReader:
+    def __init__(self, source: Source, framing: Framing) -> None:
+        self._source, self._trace, self._framing = source, source.trace, framing
+        self._offset = self._record_offset = 0
+        self.recognised = False
+
+    def place(self) -> str:
+        return f"byte {self._record_offset:,}"
+
+    def read(self) -> None:
+        while True:
+            self._record_offset = self._offset
+            if not (first := self._read(1)):
+                return
+            if self._framing is Framing.NONE:
+                self._read_field(first)
+                continue
+            if self._framing is Framing.FOUR_BYTES:
+                length = int.from_bytes(first + self._read_whole(3), "big")
+            else:
+                length = _read_varint(self._read, first)
+            if not length:
+                self._refuse_zeros()
+            for batch in Fields(self._read_whole(length)).repeated(_records.BATCH):
+                self._add_batch(batch)
+
+    def _read(self, size: int) -> bytes:
+        data = self._source.read(size)
+        self._offset += len(data)
+        return data
+
+    def _read_whole(self, size: int) -> bytes:
+        if size > MAX_RECORD_BYTES:
+            raise ValueError(f"a record of {size:,} bytes is over the limit of {MAX_RECORD_BYTES >> 20} MiB")
+        data = self._read(size)
+        if len(data) < size:
+            raise CutShort
+        return data
+
+    def _refuse_zeros(self) -> None:
+        """A machine that lost power can leave a file whose end was never written: that is a cut, and no damage."""
+        for _ in range(MAX_RECORD_BYTES >> 20):
+            if not (rest := self._read(1 << 20)):
+                raise CutShort
+            if rest.count(0) < len(rest):
+                break
+        raise ValueError("the file is damaged: there are zeros where a record should start")
+
+    def _read_field(self, first: bytes) -> None:
+        number, wire = divmod(_read_varint(self._read, first), 8)
+        if not number and not wire:
+            self._refuse_zeros()
+        if wire != 2 or not (number == _records.BATCH or number >= _records.HEADER):
+            raise ValueError("the file is damaged, or is not OTLP: no record starts here")
+        content = self._read_whole(_read_varint(self._read))
+        if number == _records.BATCH:
+            self._add_batch(content)
+        elif number == _records.HEADER:
+            self.recognised = True
+            if (version := Fields(content).integer(1)) > FORMAT_VERSION:
+                raise ValueError(f"the file's format is version {version}; upgrade otelprof to read it")
+        elif number == _records.COUNTERS:
+            self._add_samples(Fields(content))
+        elif number == _records.LOSS:
+            loss = Fields(content)
+            texts = loss.text(4), loss.text(5) or "file", loss.text(6) or "spans"
+            self._trace.losses.append(
+                Loss(self._resource(loss), checked_time(loss.integer(2)), loss.integer(3), *texts)
+            )
+        elif number == _records.KERNEL_EVENTS:
+            self._trace._kernel_events.append(content)
+
+    def _add_batch(self, batch: bytes) -> None:
+        trace = self._trace
+        trace._table.add_batch(batch, lambda resource, scope: trace._origin(trace._resource(resource), scope))
+        self.recognised = True
+
+    def _resource(self, message: Fields) -> Resource:
+        return self._trace._resource(_records.record(1, message.data(1)))
+
+    def _add_samples(self, message: Fields) -> None:
+        resource = self._resource(message)
+        for sample in map(Fields, message.repeated(2)):
+            value = sample.integer(4) if sample.has_integer(4) else sample.real(3)
+            self._trace._add_sample(resource, sample.text(1), sample.integer(2), value)

@@ -1,0 +1,89 @@
+"""One input as a stream of bytes, with gzip undone."""
+
+import gzip
+import sys
+import zlib
+from collections.abc import Callable
+from contextlib import ExitStack
+from io import BufferedIOBase
+from pathlib import Path
+from typing import cast
+
+from otelprof.offline._inputs import STANDARD_INPUT
+from otelprof.offline._model import Trace, TraceError
+
+_HEAD_SIZE = 1 << 16
+_UNREADABLE = {
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ\0": "compressed with xz",
+    b"BZh91AY": "compressed with bzip2",
+    b"PK\3\4": "a zip archive",
+}
+
+
+class NotATrace(TraceError):
+    """The input is not in any format that can be read."""
+
+
+class CutShort(Exception):
+    """The input ended inside a record. All before it has been read."""
+
+
+class _Replaying:
+    """A stream whose beginning can be looked at first, even if it is a pipe."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+        self.head = self._unread = read(_HEAD_SIZE)
+
+    def read(self, size: int) -> bytes:
+        if not self._unread:
+            return self._read(size)
+        data, self._unread = self._unread[:size], self._unread[size:]
+        return data + self._read(size - len(data)) if len(data) < size else data
+
+
+class Source:
+    def __init__(
+        self, path: Path, trace: Trace, parent: tuple[bytes, bytes] | None, count_bytes: Callable[[int], None]
+    ) -> None:
+        self.path, self.trace, self.parent = path, trace, parent
+        self.name = "standard input" if path == STANDARD_INPUT else str(path)
+        self.gzip_was_cut = False
+        self._count_bytes = count_bytes
+
+    def open(self, stack: ExitStack) -> None:
+        file = sys.stdin.buffer if self.path == STANDARD_INPUT else stack.enter_context(self.path.open("rb"))
+
+        def read_file(size: int) -> bytes:
+            data = file.read(size)
+            self._count_bytes(len(data))
+            return data
+
+        stream = _Replaying(read_file)
+        if stream.head.startswith(b"\x1f\x8b"):
+            self._unzipped = stack.enter_context(gzip.GzipFile(fileobj=cast(BufferedIOBase, stream)))
+            stream = _Replaying(self._read_gzip)
+        self.head, self.read = stream.head, stream.read
+        for magic, kind in _UNREADABLE.items():
+            if magic in (self.head[: len(magic)], self.head[4 : 4 + len(magic)]):  # the Collector puts a length first
+                raise NotATrace(f"{self.name}: it is {kind}; unpack it first (only gzip is read directly)")
+
+    def _read_gzip(self, size: int) -> bytes:
+        data = bytearray()
+        try:
+            while len(data) < size and (part := self._unzipped.read1(min(size - len(data), 1 << 20))):
+                data += part
+        except EOFError:
+            self.gzip_was_cut = True
+        except (gzip.BadGzipFile, zlib.error) as error:
+            place = f"byte {self._unzipped.tell():,} unpacked"
+            raise TraceError(f"{self.name}, {place}: the gzip data is damaged ({error})") from None
+        return bytes(data)
+
+    def warn(self, message: str) -> None:
+        self.trace.warnings.append(f"{self.name}: {message}")
+
+    def foreign(self, cause: str) -> NotATrace:
+        formats = "OTLP (protobuf or JSON), Jaeger, Zipkin v2 or Chrome JSON, or the SDK's console output"
+        return NotATrace(f"{self.name}: not a trace: {cause}; expected {formats}")
