@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import MAXYEAR, MINYEAR, datetime, timezone
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -99,6 +99,8 @@ def _clamped(ns: int) -> int:
 
 
 def _moment(given: int | datetime | None, beginning: int, default: int) -> int:
-    if isinstance(given, datetime):
-        return _clamped(iso_time(given.astimezone(timezone.utc).isoformat()))
-    return default if given is None else _clamped(beginning + given)
+    if not isinstance(given, datetime):
+        return default if given is None else _clamped(beginning + given)
+    if given.year in (MINYEAR, MAXYEAR):  # a change of zone could overflow
+        return MAX_TIME_NS if given.year == MAXYEAR else -MAX_TIME_NS
+    return _clamped(iso_time(given.astimezone(timezone.utc).isoformat()))

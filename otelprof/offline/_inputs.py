@@ -22,6 +22,8 @@ def find_files(inputs: Inputs) -> dict[Path, bool]:
     """Each file once, and whether it was only found in a folder."""
     files: dict[str, tuple[Path, bool]] = {}
     for given in as_list(inputs):
+        if given == "":  # as from an unset shell variable; Path takes it for the current folder
+            raise TraceError("an input's name is empty; give a file, a folder or a glob")
         path = Path(given)
         exists = path == STANDARD_INPUT or path.exists()
         matches = [path] if exists else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from otelprof._native import span_graph
 from otelprof.offline._clocks import report_skew, shift_clocks
@@ -30,7 +31,21 @@ def load(
     """
     trace = Trace()
     parent_ids = _parse_parent(parent) if parent else None
-    files = find_files(inputs)
+    try:
+        _read_all(trace, find_files(inputs), parent_ids, progress)
+    except OSError as error:
+        raise TraceError(f"cannot read {error.filename or 'the input'}: {error.strerror or error}") from error
+    if shifts_ns:
+        shift_clocks(trace, shifts_ns)
+    _resolve(trace, keep)
+    return trace
+
+
+def loaded(inputs: Inputs | Trace, progress: Progress = no_progress) -> Trace:
+    return inputs if isinstance(inputs, Trace) else load(inputs, progress=progress)
+
+
+def _read_all(trace: Trace, files: dict[Path, bool], parent: tuple[bytes, bytes] | None, progress: Progress) -> None:
     sizes = [path.stat().st_size if path != STANDARD_INPUT and path.is_file() else 0 for path in files]
     total = sum(sizes) if all(sizes) else None
     done = 0
@@ -41,9 +56,12 @@ def load(
         progress("Reading", done, total)
 
     passed_over = []
+    parent_was_used = False
     for path, in_folder in files.items():
+        source = Source(path, trace, parent, count_bytes)
         try:
-            read_source(Source(path, trace, parent_ids, count_bytes))
+            read_source(source)
+            parent_was_used |= source.has_chrome_slices
             trace.files.append(path)
         except NotATrace as error:
             if not in_folder:
@@ -54,14 +72,8 @@ def load(
         if not trace.files:
             raise TraceError(f"no trace in the folder: {passed_over[0]}{others}")
         trace.warnings.append(f"passed over {passed_over[0]}{others}")
-    if shifts_ns:
-        shift_clocks(trace, shifts_ns)
-    _resolve(trace, keep)
-    return trace
-
-
-def loaded(inputs: Inputs | Trace, progress: Progress = no_progress) -> Trace:
-    return inputs if isinstance(inputs, Trace) else load(inputs, progress=progress)
+    if parent and not parent_was_used:
+        trace.warnings.append("the given parent was not used: only Chrome inputs are hung under it")
 
 
 def _resolve(trace: Trace, keep: Filter | None) -> None:

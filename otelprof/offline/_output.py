@@ -25,19 +25,22 @@ def check_output(output: PathLike) -> str:
 @contextmanager
 def replacing(output: PathLike, inputs: Iterable[Path]) -> Iterator[BinaryIO]:
     path = Path(output)
-    if path.exists() and any(file.exists() and file.samefile(path) for file in inputs):
-        raise TraceError(f"{output} is one of the inputs; name another output")
-    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-        with path.open("wb") as file:
+    try:
+        if path.exists() and any(file.exists() and file.samefile(path) for file in inputs):
+            raise TraceError(f"{output} is one of the inputs; name another output")
+        is_special = path.exists() and not path.is_file()  # a pipe or a device must not be replaced
+        with path.open("wb") if is_special else _renamed_when_whole(path.resolve()) as file:
             yield file
-        return
-    path = path.resolve()
+    except OSError as error:
+        raise TraceError(f"cannot write {output}: {error.strerror or error}") from error
+
+
+@contextmanager
+def _renamed_when_whole(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".otelprof-{os.urandom(6).hex()}.partial")
     try:
         with partial.open("xb") as file:
             yield file
         partial.replace(path)
-    except OSError as error:
-        raise TraceError(f"cannot write {output}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)

@@ -1,13 +1,14 @@
 """What new users get wrong at the command line is answered with what to do."""
 
 import json
+import socket
 
 import pytest
 
 from otelprof import __version__
 from otelprof.offline import Filter, TraceError, convert, load
 from otelprof.offline.report import tree_text
-from tests.offline.samples import MS, batch, counter, otlp_file, span
+from tests.offline.samples import FORMATS, MS, batch, counter, otlp_file, span
 from tests.support.programs import run_cli
 
 SPANS = batch([span("job", 1, 0, 10 * MS), span("solve", 2, 0, 8 * MS, 1), span("solve", 3, MS, 9 * MS, 1)])
@@ -98,3 +99,32 @@ def test_a_share_over_the_whole_is_explained(run):
     assert "160.0%" in tree_text(run)
     assert tree_text(run).endswith("a share can pass 100%.")
     assert "can pass" not in tree_text(load(run, keep=Filter(names=["solve"])))
+
+
+def test_dates_far_away_leave_the_window_open(tmp_path, run):
+    window = ["--start", "0001-01-01", "--end", "9999-12-31T23:59:59-05:00"]
+    assert run_cli(tmp_path, "convert", run, "-o", "all.otlp", *window).stderr == "Wrote 3 spans to all.otlp\n"
+
+
+def test_an_empty_name_is_not_the_current_folder(tmp_path, run):
+    assert "name is empty" in run_cli(tmp_path, "report", "", status=2).stderr
+
+
+def test_a_parent_that_nothing_takes_is_noticed(tmp_path, run):
+    parent = f"00-{'ab' * 16}-{'cd' * 8}-01"
+    [warning] = load(run, parent=parent).warnings
+    assert "only Chrome" in warning
+    (tmp_path / "chrome.json").write_bytes(FORMATS["chrome"])
+    assert warning not in load([tmp_path / "chrome.json", run], parent=parent).warnings
+
+
+def test_what_the_system_refuses_is_a_trace_error(tmp_path, run):
+    (tmp_path / "folder.json").mkdir()
+    with pytest.raises(TraceError, match=r"cannot write .*folder\.json: Is a directory"):
+        convert(run, tmp_path / "folder.json")
+    with pytest.raises(TraceError, match="cannot write"):
+        convert(run, tmp_path / f"{'x' * 300}.json")
+    with socket.socket(socket.AF_UNIX) as unreadable:
+        unreadable.bind(str(tmp_path / "s"))
+        with pytest.raises(TraceError, match=r"cannot read .*/s: No such device"):
+            load(tmp_path / "s")

@@ -219,6 +219,7 @@ class ChromeReader:
 
     def _close(self, thread: _Thread, span: Span, end: int) -> int:
         span.end_ns = end
+        self._source.has_chrome_slices = True
         row = self._trace._table.add(encode_span(span), thread.origin)
         thread.slices.add(span.start_ns, end, row)
         return row

@@ -49,7 +49,7 @@ class Source:
     ) -> None:
         self.path, self.trace, self.parent = path, trace, parent
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
-        self.gzip_was_cut = False
+        self.gzip_was_cut = self.has_chrome_slices = False
         self._count_bytes = count_bytes
 
     def open(self, stack: ExitStack) -> None:
