@@ -177,7 +177,7 @@ def test_a_timeout_is_in_milliseconds_unless_it_can_only_be_seconds(setenv, text
     ("name", "value"),
     [
         ("PROTOCOL", "http/json"),
-        ("ENDPOINT", "collector:4318"),
+        ("ENDPOINT", "ftp://collector:4318"),
         ("ENDPOINT", "http://user:hunter2@collector:port/?hunter2"),
         ("COMPRESSION", "zstd"),
         ("TIMEOUT", "10s"),
@@ -200,6 +200,16 @@ def test_a_bad_variable_gives_one_warning_with_no_secret_and_the_default(setenv,
     [warning] = caught
     assert f"OTEL_EXPORTER_OTLP_{name}" in str(warning.message)
     assert "hunter2" not in str(warning.message) + caplog.text
+
+
+@pytest.mark.parametrize(
+    ("value", "url"),
+    [("127.0.0.1:9", "http://127.0.0.1:9/v1/traces"), ("collector:4318/a", "https://collector:4318/a/v1/traces")],
+)
+def test_an_endpoint_with_no_scheme_keeps_its_host(setenv, value, url):
+    setenv(ENDPOINT=value)
+    with pytest.warns(RuntimeWarning, match="should begin with http:// or https://; using http"):
+        assert resolve_config("traces", None).url == url
 
 
 def test_the_configuration_prints_without_secrets(setenv):

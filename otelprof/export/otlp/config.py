@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -19,6 +20,8 @@ _FEWEST_MILLISECONDS = 100
 _MOST_MILLISECONDS = 2**31 - 1
 _HTTP_HEADER_NAME = re.compile(r"[0-9a-z_.!#$%&'*+^`|~-]+")
 _GRPC_HEADER_NAME = re.compile(r"[0-9a-z_.-]+")
+_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9a-f:]+\]):\d+(/|$)")
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _CREDENTIALS = re.compile(r"^([a-z]+://)?.*@", re.IGNORECASE | re.DOTALL)
 
 
@@ -128,6 +131,17 @@ def _checked_url(text: str) -> str:
     return text
 
 
+def _with_scheme(signal: Signal, text: str) -> str:
+    """The default would send the spans to another collector than the one that was meant."""
+    if not (found := _HOST_AND_PORT.match(text)):
+        return _checked_url(text)
+    # Headers may hold credentials, so only this machine is spoken to in the clear.
+    url = _checked_url(f"{'http' if found[1] in _LOOPBACK else 'https'}://{text}")
+    variable = variable_for(signal, "ENDPOINT")
+    _notices.warn(f"{variable} should begin with http:// or https://; using {_without_secrets(url)}")
+    return url
+
+
 def _checked_target(text: str) -> str:
     if _has_http_scheme(text):
         return _checked_url(text)
@@ -146,7 +160,7 @@ def _grpc_url(signal: Signal, endpoint: str | None) -> str:
 
 
 def _http_url(signal: Signal, endpoint: str | None) -> str:
-    url = endpoint or _read(signal, "ENDPOINT", "an http:// or https:// URL", _checked_url)
+    url = endpoint or _read(signal, "ENDPOINT", "an http:// or https:// URL", partial(_with_scheme, signal))
     if url and not endpoint and variable_for(signal, "ENDPOINT") != "OTEL_EXPORTER_OTLP_ENDPOINT":
         return url
     parts = urlsplit(url or "http://localhost:4318")
