@@ -208,9 +208,9 @@ class TracingSession:
             return
         settings = replace(self._settings, enabled=True)
         if settings.events:
-            from otelprof.linux.probes import check_arguments
+            from otelprof.linux.probes import with_checked_events
 
-            check_arguments(settings)
+            settings = with_checked_events(settings)
 
         def make_providers(agreed: Settings) -> "Providers":
             from otelprof._profiler import Providers

@@ -1,6 +1,5 @@
 """A session's perf counters and kernel events, in one process. Whatever cannot work is left out with one message."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -25,9 +24,9 @@ MAX_PROBE_VALUES = 32
 _Result = TypeVar("_Result")
 
 
-def check_arguments(settings: Settings) -> None:
-    """Raises PerfEventsError for a bad `events=`, and warns of a bad variable, before a session starts anything."""
-    plan_from(settings)
+def with_checked_events(settings: Settings) -> Settings:
+    """Raises PerfEventsError for a bad `events=`; warns of a bad variable, and leaves it out."""
+    return settings if plan_from(settings).groups else replace(settings, events=None)
 
 
 class LinuxProbes:
@@ -96,10 +95,8 @@ class LinuxProbes:
             return Plan()
         try:
             wanted = parse(settings.events, settings.perf_auto_group, settings.perf_auto_group_max_size)
-        except PerfEventsError as error:
-            # check_arguments has warned of a bad variable. An argument can be bad only in a child.
-            if settings.events not in map(str.strip, os.environ.values()):
-                _notices.report(f"{error}\nThis process counts no events: call register_event in every process.")
+        except PerfEventsError as error:  # the session has checked them, so this is a child
+            _notices.report(f"{error}\nThis process counts no events: call register_event in every process.")
             return Plan()
         trial, plan, failures = counters.open_possible(wanted)
         trial.close()

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from otelprof.linux import PerfEventsError
-from otelprof.linux.probes import check_arguments
+from otelprof.linux.probes import with_checked_events
 from otelprof.settings import resolve
 from tests.linux.support import about, each_user, needs_hardware, needs_perf, regions_in, run
 from tests.support.receivers import spans_in
@@ -203,7 +203,8 @@ def test_events_past_a_regions_room_are_named(tmp_path):
     assert counts(regions_in(tmp_path / "run.otlp")["work"]) == {f"faults_{n}": about(100) for n in range(29)}
 
 
-def test_a_worker_that_lacks_a_registered_event_says_so(tmp_path):
+@pytest.mark.parametrize("variables", [{}, {"OTELPROF_EVENTS": "mine"}])
+def test_a_worker_that_lacks_a_registered_event_says_so(tmp_path, variables):
     source = """
         import multiprocessing
         from otelprof.linux import register_event
@@ -219,14 +220,14 @@ def test_a_worker_that_lacks_a_registered_event_says_so(tmp_path):
                 worker.start()
                 worker.join()
     """
-    _, errors = run(tmp_path, source, env=ON)
+    _, errors = run(tmp_path, source.replace('events="mine"', "") if variables else source, env=ON | variables)
     assert errors.count("call register_event in every process") == 1
     assert counts(regions_in(tmp_path / "run.otlp")["work"]) == {}
 
 
 def test_a_bad_argument_raises_and_a_bad_variable_warns(tmp_path):
     with pytest.raises(PerfEventsError, match="did you mean 'page_faults'"):
-        check_arguments(resolve(events="page_fault"))
+        with_checked_events(resolve(events="page_fault"))
     _, errors = run(tmp_path, "TracingSession(events='page_fault')", env=ON, status=1)
     assert "PerfEventsError: events, character 1" in errors
     source = "with TracingSession(), ProfilingRegion('work'): pass"
