@@ -7,6 +7,9 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+if os.name != "posix":
+    sys.exit("otelprof needs POSIX file locks and memory maps; on Windows, install it under WSL")
+
 NATIVE = Path("otelprof/_native")
 FLAGS = ["-g1", "-fwrapv", "-fno-plt", "-fno-strict-aliasing", "-Wno-sign-compare", "-Wno-array-bounds"]
 if "-O" not in os.environ.get("CFLAGS", ""):
