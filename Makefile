@@ -3,8 +3,6 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(wildcard $(addprefix otelprof/_native/*.,pyx pxd pxi h))
-SANITIZED_TESTS := $(addprefix tests/,regions session instrumentor linux offline) \
-	$(addprefix tests/processes/test_,disks.py recovery.py signals.py)
 
 .PHONY: demo test lint sanitize package bench dev clean
 
@@ -24,7 +22,7 @@ lint: dev
 	$(BIN)/lint-imports --no-cache
 
 sanitize: dev
-	bash .ci/sanitize $(BIN)/python $(or $(ARGS),-n 2 -k 'not two_hundred_kills' $(SANITIZED_TESTS))
+	bash .ci/sanitize $(BIN)/python $(ARGS)
 
 package: dev
 	bash .ci/check-package $(BIN)/python

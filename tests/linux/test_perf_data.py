@@ -1,6 +1,5 @@
 """PerfData on the real system call, with known work."""
 
-import os
 import pickle
 import subprocess
 import sys
@@ -23,7 +22,7 @@ from tests.linux.support import (
 )
 from tests.linux.work import fresh_pages, touch
 from tests.support.programs import until, write_program
-from tests.support.tools import program
+from tests.support.tools import IS_SANITIZED, program
 
 pytestmark = needs_perf
 
@@ -36,7 +35,7 @@ def faults_of(perf, count):
 
 
 @each_user
-@pytest.mark.skipif("SANITIZED" in os.environ, reason="the sanitizer's shadow memory adds faults")
+@pytest.mark.skipif(IS_SANITIZED, reason="the sanitizer's shadow memory adds faults")
 def test_a_thousand_touched_pages_are_a_thousand_faults(tmp_path, user):
     source = """
         perf = PerfData("{task-clock,page-faults},minor_faults!")

@@ -14,6 +14,7 @@ from tests.support import tools
 from tests.support.programs import run_python, until
 from tests.support.prometheus import Exposition, lint, prometheus
 from tests.support.receivers import PROTOCOLS, SILENCE, free_ports, receiver, spans_in
+from tests.support.tools import forks_beside_busy_threads
 
 PRELUDE = """
 import os, sys, time
@@ -245,6 +246,7 @@ def test_forked_children_push_only_what_they_counted(run):
     assert duration.count == 1
 
 
+@forks_beside_busy_threads
 def test_forks_during_collections_neither_hang_nor_keep_the_port(run):
     source = """
         import socket

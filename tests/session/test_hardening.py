@@ -15,9 +15,8 @@ from otelprof import OtelprofError, _recovery, settings
 from otelprof.recording.plan import Plan
 from tests.support.programs import run_python
 from tests.support.receivers import receiver
+from tests.support.tools import IS_SANITIZED
 from tests.support.traces import assert_each_once, count_names, read_spans
-
-IS_SANITIZED = bool(os.environ.get("SANITIZED"))  # freed memory is then held back on purpose, and everything is slow
 
 
 def test_regions_in_signal_handlers_destructors_collector_callbacks_and_str(tmp_path):
@@ -170,7 +169,7 @@ LEAKS = """
 """
 
 
-@pytest.mark.skipif(IS_SANITIZED, reason="measures memory")
+@pytest.mark.skipif(IS_SANITIZED, reason="the sanitizer holds freed memory back")
 @pytest.mark.parametrize(
     ("what", "count"), [("regions", 50_000_000), ("threads", 10_000), ("names", 1_000_000), ("sessions", 1000)]
 )

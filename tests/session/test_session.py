@@ -15,6 +15,7 @@ from otelprof._native import survey
 from otelprof.recording.totals import BUCKET_BOUNDS_NS
 from tests.support.programs import run_python, until
 from tests.support.receivers import SILENCE, Reply, receiver
+from tests.support.tools import IS_SANITIZED
 from tests.support.traces import assert_each_once, count_names, read_losses, read_spans, unfinished
 
 
@@ -153,7 +154,7 @@ def test_two_million_regions_on_four_threads_in_bounded_memory(tmp_path):
     batches = TracesData.FromString((tmp_path / "run.otlp").read_bytes()).resource_spans
     ids = {span.span_id for batch in batches for span in batch.scope_spans[0].spans}
     assert exported == len(ids) == 2_000_000
-    assert grew_mb < 20 + 10 or os.environ.get("SANITIZED")
+    assert grew_mb < 20 + 10 or IS_SANITIZED
 
 
 def test_a_tiny_buffer_loses_nothing_to_a_file(tmp_path):

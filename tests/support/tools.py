@@ -7,6 +7,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+IS_SANITIZED = bool(os.environ.get("SANITIZED"))
+
+forks_beside_busy_threads = pytest.mark.skipif(
+    IS_SANITIZED, reason="GCC's AddressSanitizer deadlocks in a child that was forked while a thread was allocating"
+)
 
 
 def missing(what):
@@ -18,6 +23,4 @@ def missing(what):
 
 
 def program(name):
-    if os.environ.get("SANITIZED") and name != "cc":
-        pytest.skip(f"{name} would inherit the preloaded sanitizer")
     return shutil.which(name) or shutil.which(name, path=ROOT / ".tools/bin") or missing(name)
