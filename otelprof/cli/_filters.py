@@ -59,7 +59,7 @@ def _filter(
     ] = None,
 ) -> "Filter":
     from otelprof.offline import Filter
-    from otelprof.offline.text import parse_duration
+    from otelprof.offline._text import parse_duration
 
     return Filter(
         start=_moment(start),
@@ -73,7 +73,7 @@ def _filter(
 
 
 def _moment(text: str | None) -> int | datetime | None:
-    from otelprof.offline.text import parse_duration
+    from otelprof.offline._text import parse_duration
 
     if text is None:
         return None

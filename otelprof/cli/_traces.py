@@ -35,7 +35,7 @@ Parent = Annotated[
 
 def parse_shifts(shifts: list[str] | None) -> dict[str, int]:
     from otelprof.offline._clocks import EVERY_HOST
-    from otelprof.offline.text import parse_duration
+    from otelprof.offline._text import parse_duration
 
     pairs = (shift.rpartition("=") for shift in shifts or ())
     return {host or EVERY_HOST: parse_duration(time) for host, _, time in pairs}
@@ -63,7 +63,7 @@ def progress_bars() -> Iterator["Progress"]:
 
 
 def tell(message: str) -> None:
-    from otelprof.offline.text import printable
+    from otelprof.offline._text import printable
 
     print(printable(message), file=sys.stderr)
 

@@ -36,7 +36,7 @@ def command(
     """
     from otelprof.offline import convert, load
     from otelprof.offline._output import check_output
-    from otelprof.offline.text import plural
+    from otelprof.offline._text import plural
 
     check_output(output)
     with _traces.progress_bars() as progress:

@@ -20,7 +20,7 @@ def command(
     from otelprof import _recovery
     from otelprof._errors import OtelprofError
     from otelprof.linux.ftrace import remove_stale_instances
-    from otelprof.offline.text import plural
+    from otelprof.offline._text import plural
     from otelprof.recording import trace_file
     from otelprof.settings import check_argument, resolve
 

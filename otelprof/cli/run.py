@@ -61,7 +61,7 @@ def command(
 
 
 def _say_where(session: "TracingSession") -> None:
-    from otelprof.offline.text import plural
+    from otelprof.offline._text import plural
 
     sinks = session.stats().sinks
     if session.filename and sinks["file"].recorded:

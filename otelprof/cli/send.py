@@ -31,7 +31,7 @@ def command(
     Example: otelprof send run.*.otlp --endpoint http://localhost:4318
     """
     from otelprof.offline import TraceError, load, send
-    from otelprof.offline.text import parse_duration, plural
+    from otelprof.offline._text import parse_duration, plural
     from otelprof.settings import check_argument
 
     if endpoint is not None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from otelprof._native import span_graph
 from otelprof.offline._model import Trace, TraceError, checked_time
 from otelprof.offline._spans import Resource
-from otelprof.offline.text import duration, plural
+from otelprof.offline._text import duration, plural
 
 SHIFT_ATTRIBUTE = "otelprof.clock_shift_ns"
 EVERY_HOST = "*"

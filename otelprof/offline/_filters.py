@@ -12,7 +12,7 @@ from otelprof._native import span_graph
 from otelprof.offline._model import MAX_TIME_NS, Trace, TraceError
 from otelprof.offline._readers.values import hex_id, iso_time
 from otelprof.offline._spans import Resource
-from otelprof.offline.text import duration
+from otelprof.offline._text import duration
 
 _MOST_COMPARED = 2000  # names, in search of a near miss
 

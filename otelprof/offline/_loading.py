@@ -11,7 +11,7 @@ from otelprof.offline._inputs import STANDARD_INPUT, Inputs, find_files
 from otelprof.offline._model import Progress, Trace, TraceError, describe_loss, no_progress
 from otelprof.offline._readers import read_source
 from otelprof.offline._readers.source import NotATrace, Source
-from otelprof.offline.text import plural
+from otelprof.offline._text import plural
 
 _TRACEPARENT = re.compile(r"(?:[0-9a-f]{2}-)?([0-9a-f]{32})-([0-9a-f]{16})(?:-[0-9a-f]{2})?")
 

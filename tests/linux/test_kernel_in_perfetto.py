@@ -6,7 +6,7 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
 
 from otelprof._errors import OtelprofError
 from otelprof.linux.messages import stored
-from otelprof.offline.kernel import perfetto_packets
+from otelprof.offline._writers.kernel import perfetto_packets
 from tests.linux.support import THREAD_AND_CHILD, needs_perf, run
 from tests.support.perfetto import checked_query
 

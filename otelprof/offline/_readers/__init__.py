@@ -6,7 +6,7 @@ from otelprof.offline._model import TraceError
 from otelprof.offline._readers.json_documents import JsonReader
 from otelprof.offline._readers.protobuf import ProtobufReader, is_perfetto, recognise_framing
 from otelprof.offline._readers.source import CutShort, NotATrace, Source
-from otelprof.offline.text import printable
+from otelprof.offline._text import printable
 
 
 def read_source(source: Source) -> None:

@@ -21,7 +21,7 @@ from otelprof.offline._readers.source import Source
 from otelprof.offline._readers.values import Record, text
 from otelprof.offline._records import ORIGIN_KEY
 from otelprof.offline._spans import Event, Link, Resource, Span
-from otelprof.offline.text import plural
+from otelprof.offline._text import plural
 
 _UNESCAPED_NAME = re.compile(r'("(?:name|cat)"\s*:\s*)"(.*?)"(?=\s*(?:,\s*"\w+"\s*:|\}\s*,?\s*$))')
 _ID = re.compile(r"[0-9a-f]{32}:[0-9a-f]{16}:(?:[0-9a-f]{16})?")

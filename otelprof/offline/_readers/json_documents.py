@@ -11,7 +11,7 @@ from otelprof.offline._readers.json_stream import MAX_RECORD_CHARACTERS, JsonStr
 from otelprof.offline._readers.otlp_json import read_metrics, read_resource_spans
 from otelprof.offline._readers.source import CutShort, NotATrace, Source
 from otelprof.offline._readers.zipkin import ZipkinReader
-from otelprof.offline.text import plural
+from otelprof.offline._text import plural
 
 _BATCH_KEYS = ("resourceSpans", "resource_spans", "batches")
 _WRAPPER_KEYS = ("data", "result", "trace")

@@ -13,7 +13,7 @@ from otelprof.offline._readers import values
 from otelprof.offline._readers.source import Source
 from otelprof.offline._readers.values import Record, text
 from otelprof.offline._spans import Event, Resource, Scope, Span
-from otelprof.offline.text import plural
+from otelprof.offline._text import plural
 
 _REMOTE = {
     "serviceName": "peer.service",

@@ -9,8 +9,8 @@ from otelprof.offline._model import Progress, Trace
 from otelprof.offline._records import ORIGIN_KEY
 from otelprof.offline._spans import KINDS, STATUS_CODES, Event, Span
 from otelprof.offline._strict_json import compact
+from otelprof.offline._text import plural
 from otelprof.offline._writers.tracks import Timeline, origin_for_negative_times
-from otelprof.offline.text import plural
 
 # Readers hold microseconds in doubles, which keep the nanoseconds only up to here: about 13 days.
 _LARGEST_EXACT_NS = 2**50

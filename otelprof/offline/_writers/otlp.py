@@ -12,7 +12,7 @@ from otelprof.offline._encoding import (
     starting_with,
 )
 from otelprof.offline._model import Counter, Origin, Progress, Trace, TraceError
-from otelprof.offline.text import plural
+from otelprof.offline._text import plural
 
 _BATCH_BYTES = 1 << 20
 _SAMPLES_IN_A_RECORD = 10_000

@@ -85,7 +85,9 @@ def _add_everything(trace: Trace, events: TrackEvents, origin: int, progress: Pr
         note = Event(f"zero stands for {origin} ns", origin, {"origin_ns": origin})
         events.add_instant(named_track(timeline.processes[0], "events", is_counter=False), encode_event(note))
     if trace._kernel_events:
-        from otelprof.offline.kernel import perfetto_packets  # it loads protobuf, which nothing else here needs
+        from otelprof.offline._writers.kernel import (
+            perfetto_packets,  # it loads protobuf, which nothing else here needs
+        )
 
         for packet in perfetto_packets(trace._kernel_events, timeline.process_id):
             events.add_packet(packet)
@@ -96,7 +98,7 @@ def _lane_uuids(timeline: Timeline, with_kernel_events: bool) -> "array[int]":
     """Small numbers, since every event carries one; but the kernel's tracks must be able to name their threads'."""
     uuids = array("Q", range(1, len(timeline.lanes.tracks) + 1))
     if with_kernel_events:
-        from otelprof.offline.kernel import thread_uuid
+        from otelprof.offline._writers.kernel import thread_uuid
 
         for lane, track in enumerate(timeline.tracks):
             if track.tid is not None:

@@ -8,7 +8,7 @@ from otelprof._native.lanes import Lanes
 from otelprof.offline._clocks import SHIFT_ATTRIBUTE
 from otelprof.offline._model import Instant, Trace
 from otelprof.offline._spans import Event, Resource
-from otelprof.offline.text import duration
+from otelprof.offline._text import duration
 
 _FIRST_MADE_UP_ID = 5_000_000  # above any that Linux gives out
 _IDENTITY = ("host.name", "process.pid", "service.name", "service.instance.id", "otelprof.rank")

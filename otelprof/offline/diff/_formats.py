@@ -4,8 +4,8 @@ import json
 
 from otelprof.offline._csv_text import as_csv
 from otelprof.offline._model import TraceError
+from otelprof.offline._text import duration, plural, printable, table
 from otelprof.offline.diff._comparison import Change
-from otelprof.offline.text import duration, plural, printable, table
 
 FORMATS = ("text", "json", "csv")
 

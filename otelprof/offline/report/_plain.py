@@ -2,8 +2,8 @@
 
 import heapq
 
+from otelprof.offline._text import duration, plural, printable, table
 from otelprof.offline.report._summary import Region, Report
-from otelprof.offline.text import duration, plural, printable, table
 
 DEFAULT_ROWS = 40
 
