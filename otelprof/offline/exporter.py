@@ -13,7 +13,6 @@ from opentelemetry.trace import SpanContext
 
 from otelprof import _notices
 from otelprof._errors import OtelprofError
-from otelprof.offline import _records
 from otelprof.offline._encoding import (
     encode_span,
 )
@@ -23,7 +22,7 @@ from otelprof.offline._output import check_output
 from otelprof.offline._spans import Event, Link, Resource, Scope, Span
 from otelprof.offline._writers import convert
 from otelprof.offline._writers.otlp import encode_batch
-from otelprof.recording.trace_file import otlp_path
+from otelprof.recording import trace_file
 
 __all__ = ["FileSpanExporter"]
 
@@ -39,12 +38,12 @@ class FileSpanExporter(SpanExporter):
     def __init__(self, filename: PathLike, *, complete_events: bool = True) -> None:
         check_output(filename)
         self._output = Path(filename).absolute()
-        self._log = otlp_path(str(self._output))
+        self._log = trace_file.otlp_path(str(self._output))
         self._complete_events = complete_events
         self._owner = os.getpid()
         self._closing = threading.Lock()
         try:
-            self._log.write_bytes(_records.header())
+            self._log.write_bytes(trace_file.header())
         except OSError as error:
             raise TraceError(f"cannot write {self._log}: {error.strerror}") from error
 

@@ -1,5 +1,6 @@
 """Taking over the spools of dead processes: the one mechanism for every way of dying."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -127,12 +128,13 @@ def settle(ring: Ring, pumps: Sequence[Pump]) -> Totals:
 
 
 def note_losses(output: Output | None, resource: bytes, totals: Totals) -> None:
+    now = time.time_ns()
     fields = [
-        trace_file.loss(resource, sink, reason, count)
+        trace_file.loss(resource, now, count, reason, sink)
         for sink, counts in totals.sinks.items()
         for reason, count in counts.dropped.items()
     ]
     if totals.samples_dropped:
-        fields.append(trace_file.loss(resource, "file", "write_failed", totals.samples_dropped, "counter_samples"))
+        fields.append(trace_file.loss(resource, now, totals.samples_dropped, "write_failed", "file", "counter_samples"))
     if output and fields:
         output.append(b"".join(fields))

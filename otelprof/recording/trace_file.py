@@ -2,15 +2,15 @@
 
 import errno
 import os
-import struct
-import time
 from pathlib import Path
 
+from otelprof._native.span_codec import Message
 from otelprof._version import VERSION
 from otelprof.recording.plan import Plan
 
 FORMAT_VERSION = 1
-_HEADER_FIELD, _LOSS_FIELD = 1001, 1003
+BATCH, HEADER, COUNTERS, LOSS, KERNEL_EVENTS = 1, 1001, 1002, 1003, 1004  # the top-level fields
+_HEADER_TAG = Message().message(HEADER, b"").encode().removesuffix(b"\0")
 
 
 def otlp_path(output: str) -> Path:
@@ -81,24 +81,18 @@ def is_unconverted(plan: Plan) -> bool:
     return not output.exists() or output.stat().st_mtime_ns < otlp_path(plan.output).stat().st_mtime_ns
 
 
-def header(run_id: str) -> bytes:
-    fields = _varint(1 << 3) + _varint(FORMAT_VERSION) + _field(2, f"otelprof {VERSION}".encode())
-    return _field(_HEADER_FIELD, fields + _field(3, run_id.encode()))
+def record(number: int, content: bytes) -> bytes:
+    return Message().message(number, content).encode()
 
 
-def loss(resource: bytes, sink: str, reason: str, count: int, item: str = "spans") -> bytes:
-    numbers = struct.pack("<BQB", 2 << 3 | 1, time.time_ns(), 3 << 3) + _varint(count)
-    words = _field(4, reason.encode()) + _field(5, sink.encode()) + _field(6, item.encode())
-    return _field(_LOSS_FIELD, _field(1, resource) + numbers + words)
+def header(run_id: str = "") -> bytes:
+    return record(HEADER, Message().integer(1, FORMAT_VERSION).text(2, f"otelprof {VERSION}").text(3, run_id).encode())
+
+
+def loss(resource: bytes, time_ns: int, count: int, reason: str, sink: str, item: str = "spans") -> bytes:
+    fields = Message().message(1, resource).fixed64(2, time_ns).integer(3, count % 2**64)
+    return record(LOSS, fields.text(4, reason).text(5, sink).text(6, item).encode())
 
 
 def _starts_as_ours(start: bytes, run_id: str) -> bool:
-    return start.startswith(_varint(_HEADER_FIELD << 3 | 2)) and run_id.encode() in start
-
-
-def _field(number: int, content: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(content)) + content
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+    return start.startswith(_HEADER_TAG) and run_id.encode() in start

@@ -14,12 +14,12 @@ from otelprof.offline._encoding import (
     encode_amendment,
     encode_span,
 )
+from otelprof.offline._json_keys import ORIGIN_KEY
 from otelprof.offline._model import Instant, checked_time
 from otelprof.offline._readers import values
 from otelprof.offline._readers.chrome_nesting import Slices
 from otelprof.offline._readers.source import Source
 from otelprof.offline._readers.values import Record, text
-from otelprof.offline._records import ORIGIN_KEY
 from otelprof.offline._spans import Event, Link, Resource, Span
 from otelprof.offline._text import plural
 

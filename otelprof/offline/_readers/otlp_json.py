@@ -8,12 +8,12 @@ from otelprof.offline._encoding import (
     encode_scope,
     encode_span,
 )
+from otelprof.offline._json_keys import LOSS_METRIC
 from otelprof.offline._model import Loss, Trace, checked_time
 from otelprof.offline._readers import values
 from otelprof.offline._readers.json_stream import JsonStream
 from otelprof.offline._readers.source import CutShort
 from otelprof.offline._readers.values import Record, text
-from otelprof.offline._records import LOSS_METRIC
 from otelprof.offline._spans import Attributes, Event, Link, Resource, Scope, Span
 
 

@@ -5,11 +5,10 @@ from enum import Enum, auto
 from io import BytesIO
 
 from otelprof._native.span_codec import Fields
-from otelprof.offline import _records
 from otelprof.offline._model import Loss, checked_time
 from otelprof.offline._readers.source import CutShort, Source
 from otelprof.offline._spans import Resource
-from otelprof.recording.trace_file import FORMAT_VERSION
+from otelprof.recording import trace_file
 
 MAX_RECORD_BYTES = 256 << 20
 
@@ -86,7 +85,7 @@ class ProtobufReader:
                 length = _read_varint(self._read, first)
             if not length:
                 self._refuse_zeros()
-            for batch in Fields(self._read_whole(length)).repeated(_records.BATCH):
+            for batch in Fields(self._read_whole(length)).repeated(trace_file.BATCH):
                 self._add_batch(batch)
 
     def _read(self, size: int) -> bytes:
@@ -115,24 +114,24 @@ class ProtobufReader:
         number, wire = divmod(_read_varint(self._read, first), 8)
         if not number and not wire:
             self._refuse_zeros()
-        if wire != 2 or not (number == _records.BATCH or number >= _records.HEADER):
+        if wire != 2 or not (number == trace_file.BATCH or number >= trace_file.HEADER):
             raise ValueError("the file is damaged, or is not OTLP: no record starts here")
         content = self._read_whole(_read_varint(self._read))
-        if number == _records.BATCH:
+        if number == trace_file.BATCH:
             self._add_batch(content)
-        elif number == _records.HEADER:
+        elif number == trace_file.HEADER:
             self.recognised = True
-            if (version := Fields(content).integer(1)) > FORMAT_VERSION:
+            if (version := Fields(content).integer(1)) > trace_file.FORMAT_VERSION:
                 raise ValueError(f"the file's format is version {version}; upgrade otelprof to read it")
-        elif number == _records.COUNTERS:
+        elif number == trace_file.COUNTERS:
             self._add_samples(Fields(content))
-        elif number == _records.LOSS:
+        elif number == trace_file.LOSS:
             loss = Fields(content)
             texts = loss.text(4), loss.text(5) or "file", loss.text(6) or "spans"
             self._trace.losses.append(
                 Loss(self._resource(loss), checked_time(loss.integer(2)), loss.integer(3), *texts)
             )
-        elif number == _records.KERNEL_EVENTS:
+        elif number == trace_file.KERNEL_EVENTS:
             self._trace._kernel_events.append(content)
 
     def _add_batch(self, batch: bytes) -> None:
@@ -141,7 +140,7 @@ class ProtobufReader:
         self.recognised = True
 
     def _resource(self, message: Fields) -> Resource:
-        return self._trace._resource(_records.record(1, message.data(1)))
+        return self._trace._resource(trace_file.record(1, message.data(1)))
 
     def _add_samples(self, message: Fields) -> None:
         resource = self._resource(message)

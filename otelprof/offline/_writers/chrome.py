@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import BinaryIO
 
+from otelprof.offline._json_keys import ORIGIN_KEY
 from otelprof.offline._model import Progress, Trace
-from otelprof.offline._records import ORIGIN_KEY
 from otelprof.offline._spans import KINDS, STATUS_CODES, Event, Span
 from otelprof.offline._strict_json import compact
 from otelprof.offline._text import plural

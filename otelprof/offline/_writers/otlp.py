@@ -5,7 +5,6 @@ from itertools import chain
 from typing import BinaryIO
 
 from otelprof._native.span_codec import Message
-from otelprof.offline import _records
 from otelprof.offline._encoding import (
     encode_resource,
     encode_scope,
@@ -13,6 +12,7 @@ from otelprof.offline._encoding import (
 )
 from otelprof.offline._model import Counter, Origin, Progress, Trace, TraceError
 from otelprof.offline._text import plural
+from otelprof.recording import trace_file
 
 _BATCH_BYTES = 1 << 20
 _SAMPLES_IN_A_RECORD = 10_000
@@ -20,7 +20,7 @@ _SAMPLES_IN_A_RECORD = 10_000
 
 def write_otlp(trace: Trace, file: BinaryIO, progress: Progress) -> None:
     check_fits_otlp(trace)
-    file.write(_records.header())
+    file.write(trace_file.header())
     for origin, spans in chain.from_iterable(batches(trace, "Writing", progress)):
         file.write(encode_batch(origin, spans))
     for counter in trace.counters:
@@ -31,14 +31,12 @@ def write_otlp(trace: Trace, file: BinaryIO, progress: Progress) -> None:
                 message.message(
                     2, (sample.fixed64(4, value) if isinstance(value, int) else sample.real(3, value)).encode()
                 )
-            file.write(_records.record(_records.COUNTERS, message.encode()))
+            file.write(trace_file.record(trace_file.COUNTERS, message.encode()))
     for loss in trace.losses:
-        message = starting_with(loss.resource).fixed64(2, loss.time_ns).integer(3, loss.lost % 2**64)
-        file.write(
-            _records.record(_records.LOSS, message.text(4, loss.reason).text(5, loss.sink).text(6, loss.item).encode())
-        )
+        resource = Message().attributes(1, loss.resource.attributes).encode()
+        file.write(trace_file.loss(resource, loss.time_ns, loss.lost, loss.reason, loss.sink, loss.item))
     for payload in trace._kernel_events:
-        file.write(_records.record(_records.KERNEL_EVENTS, payload))
+        file.write(trace_file.record(trace_file.KERNEL_EVENTS, payload))
 
 
 def check_fits_otlp(trace: Trace) -> None:
@@ -68,8 +66,8 @@ def encode_batch(origin: Origin, spans: Iterable[bytes]) -> bytes:
     members = Message()
     for span in spans:
         members.message(2, span)
-    scope_spans = _records.record(2, encode_scope(origin.scope) + members.encode())
-    return _records.record(_records.BATCH, encode_resource(origin.resource) + scope_spans)
+    scope_spans = trace_file.record(2, encode_scope(origin.scope) + members.encode())
+    return trace_file.record(trace_file.BATCH, encode_resource(origin.resource) + scope_spans)
 
 
 def sample_runs(counter: Counter) -> Iterator[Iterable[tuple[int, float]]]:

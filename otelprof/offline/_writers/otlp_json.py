@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 from otelprof.offline._encoding import (
     decode_span,
 )
+from otelprof.offline._json_keys import LOSS_METRIC
 from otelprof.offline._model import Progress, Trace
-from otelprof.offline._records import LOSS_METRIC
 from otelprof.offline._spans import Attributes, Event, Link, Resource, Span
 from otelprof.offline._strict_json import compact, with_finite_numbers
 from otelprof.offline._writers.otlp import batches, check_fits_otlp, sample_runs

@@ -12,9 +12,9 @@ from otelprof.offline._encoding import (
     encode_event,
 )
 from otelprof.offline._model import Progress, Trace
-from otelprof.offline._records import record
 from otelprof.offline._spans import Event
 from otelprof.offline._writers.tracks import Process, Timeline, origin_for_negative_times
+from otelprof.recording.trace_file import record
 
 # Packets are deflated in runs of this size, which keeps each under Perfetto's 512 KiB. A shorter trace stays plain.
 _RUN_BYTES = 256 << 10
