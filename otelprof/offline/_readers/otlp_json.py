@@ -167,7 +167,7 @@ def _any_value(wrapped: object) -> Any:
             case "kvlistValue":
                 return _attributes(values.record(value), "values")
             case "bytesValue":
-                return base64.urlsafe_b64decode(text(value) + "==")
+                return base64.b64decode(text(value).replace("-", "+").replace("_", "/") + "==")  # either alphabet
             case "Value":  # Go's own encoder, in older Tempo
                 return _any_value(value)
     return None
