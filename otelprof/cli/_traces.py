@@ -4,12 +4,12 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 if TYPE_CHECKING:
-    from otelprof.offline._model import Progress
+    from otelprof.offline._model import Progress, Trace
 
 
 Inputs = Annotated[
@@ -39,6 +39,17 @@ def parse_shifts(shifts: list[str] | None) -> dict[str, int]:
 
     pairs = (shift.rpartition("=") for shift in shifts or ())
     return {host or EVERY_HOST: parse_duration(time) for host, _, time in pairs}
+
+
+def load(inputs: list[str] | str, **options: Any) -> "Trace":
+    """`otelprof.offline.load`, with a warning for files whose last spans are still in this machine's spools."""
+    from otelprof import _recovery, offline
+    from otelprof.settings import resolve
+
+    trace = offline.load(inputs, **options)
+    if incomplete := _recovery.find_incomplete(trace.files, resolve().spool_dir):
+        trace.warnings.insert(0, f"{incomplete[0]} is incomplete, because its program died: run `otelprof recover`")
+    return trace
 
 
 @contextmanager

@@ -34,13 +34,13 @@ def command(
 
     Example: otelprof convert run.*.otlp -o run.pftrace --min-duration 10us
     """
-    from otelprof.offline import convert, load
+    from otelprof.offline import convert
     from otelprof.offline._output import check_output
     from otelprof.offline._text import plural
 
     check_output(output)
     with _traces.progress_bars() as progress:
-        trace = load(inputs, keep=keep, shifts_ns=_traces.parse_shifts(shift), parent=parent, progress=progress)
+        trace = _traces.load(inputs, keep=keep, shifts_ns=_traces.parse_shifts(shift), parent=parent, progress=progress)
         convert(trace, output, complete_events=not begin_end, progress=progress)
     _traces.show_warnings(trace.warnings)
     samples = sum(len(counter.values) for counter in trace.counters)

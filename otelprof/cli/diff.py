@@ -49,7 +49,7 @@ def command(
 
     Example: otelprof diff main.otlp branch.otlp --fail-above 10%
     """
-    from otelprof.offline import diff, load
+    from otelprof.offline import diff
     from otelprof.offline.diff._comparison import DEFAULT_NOISE
 
     if context.args:
@@ -60,7 +60,7 @@ def command(
     limit = math.inf if fail_above is None else _fraction("--fail-above", fail_above)
     least_noise = min(DEFAULT_NOISE, limit) if noise is None else _fraction("--noise", noise)
     with _traces.progress_bars() as progress:
-        before, after = (load(side, keep=keep, progress=progress) for side in (old, new))
+        before, after = (_traces.load(side, keep=keep, progress=progress) for side in (old, new))
         changes = diff.compare(before, after, noise=least_noise)
     _traces.show_warnings(
         [*(f"in OLD: {text}" for text in before.warnings), *(f"in NEW: {text}" for text in after.warnings)]

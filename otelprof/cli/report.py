@@ -35,17 +35,17 @@ def command(
 
     Example: otelprof report run.otlp -o report.html, for a page with a flame graph.
     """
-    from otelprof.offline import load
     from otelprof.offline._output import replacing
     from otelprof.offline.report import render, summarize
 
     chosen = (format or _format_of(output)).value
     with _traces.progress_bars() as progress:
-        trace = load(inputs, keep=keep, progress=progress)
+        trace = _traces.load(inputs, keep=keep, progress=progress)
         progress("Adding up", 0, None)
-        text = render(summarize(trace), chosen, rows=rows or None)
+        report = summarize(trace)
+        text = render(report, chosen, rows=rows or None)
     if output or chosen != "text":
-        _traces.show_warnings(trace.warnings)
+        _traces.show_warnings(report.warnings)
     if output:
         with replacing(output, trace.files) as file:
             file.write(text.encode(errors="backslashreplace"))

@@ -30,7 +30,7 @@ def command(
 
     Example: otelprof send run.*.otlp --endpoint http://localhost:4318
     """
-    from otelprof.offline import TraceError, load, send
+    from otelprof.offline import TraceError, send
     from otelprof.offline._text import parse_duration, plural
     from otelprof.settings import check_argument
 
@@ -39,7 +39,7 @@ def command(
     if (seconds := parse_duration(timeout) / 1e9) <= 0:
         raise TraceError(f"--timeout must be more than zero, not {timeout!r}")
     with _traces.progress_bars() as progress:
-        trace = load(inputs, keep=keep, shifts_ns=_traces.parse_shifts(shift), parent=parent, progress=progress)
+        trace = _traces.load(inputs, keep=keep, shifts_ns=_traces.parse_shifts(shift), parent=parent, progress=progress)
         delivery = send(trace, endpoint, timeout=seconds, progress=progress)
     _traces.show_warnings(trace.warnings)
     if delivery.lost:

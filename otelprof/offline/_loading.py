@@ -91,21 +91,37 @@ def _resolve(trace: Trace, keep: Filter | None) -> None:
             trace.warnings.append("; ".join([f"the filters kept none of {plural(before, 'span')}", *hints]))
     for count, noun, remark in (
         (trace.orphans, "orphan span", "the parent is not in the input; kept, as roots"),
-        (repeats, "repeated span id", "all are kept, and children go to the first"),
+        (
+            repeats,
+            "repeated span id",
+            "all are kept, and children go to the first; is one input a copy or a merge of others?",
+        ),
         (cycles, "parent cycle", "cut, and every span kept"),
         (trace._table.count_reversed(), "negative duration", "shown as zero"),
-        (trace.unfinished, "unfinished span", "still open when the recording ended"),
+        (trace.unfinished, "unfinished span", "still open when the recording ended, or when the process died"),
     ):
         if count:
             trace.warnings.append(f"{plural(count, noun)}: {remark}")
     trace.warnings += [describe_loss(count, *cause) for cause, count in trace._lost_by_cause().items()]
-    sizes = [resource.attributes.get("otelprof.world_size") for resource in trace._resources]
-    if len(distinct := sorted({size for size in sizes if isinstance(size, int)})) > 1:
+    _check_ranks(trace)
+    report_skew(trace)
+
+
+def _check_ranks(trace: Trace) -> None:
+    given = [resource.attributes.get("otelprof.world_size") for resource in trace._resources]
+    sizes = sorted({size for size in given if isinstance(size, int)})
+    ranks = {resource.rank for resource in trace._resources} - {None}
+    if len(sizes) > 1:
         trace.warnings.append(
-            f"the input mixes jobs of {distinct[0]} and {distinct[-1]} ranks; "
+            f"the input mixes jobs of {sizes[0]} and {sizes[-1]} ranks; "
             "if files are left from an earlier job, remove them"
         )
-    report_skew(trace)
+    elif sizes and 1 < len(ranks) < sizes[0]:  # one rank's file is read alone on purpose
+        first = next(rank for rank in range(sizes[0]) if rank not in ranks)
+        trace.warnings.append(
+            f"the input has {len(ranks)} of the job's {sizes[0]:,} ranks, and lacks rank {first}; "
+            "give every rank's file to compare them"
+        )
 
 
 def _parse_parent(text: str) -> tuple[bytes, bytes]:

@@ -39,9 +39,12 @@ def test_a_missing_input_points_to_what_was_written(tmp_path, written, given, en
         load(tmp_path / given)
 
 
-def test_ranks_left_from_a_larger_job_are_noticed(tmp_path):
+def test_missing_ranks_and_those_left_from_a_larger_job_are_noticed(tmp_path):
     def write(rank, size):
-        attributes = [{"key": "otelprof.world_size", "value": {"intValue": size}}]
+        attributes = [
+            {"key": f"otelprof.{key}", "value": {"intValue": value}}
+            for key, value in [("rank", rank), ("world_size", size)]
+        ]
         spans = [{"name": "solve", "traceId": "ab" * 16, "spanId": f"{rank + 1:016x}"}]
         batches = [{"resource": {"attributes": attributes}, "scopeSpans": [{"spans": spans}]}]
         (tmp_path / f"run.{rank}.jsonl").write_text(json.dumps({"resourceSpans": batches}))
@@ -52,6 +55,10 @@ def test_ranks_left_from_a_larger_job_are_noticed(tmp_path):
     write(2, 3)
     [warning] = load(tmp_path).warnings
     assert "mixes jobs of 2 and 3 ranks" in warning
+    write(0, 3)
+    assert load(tmp_path / "run.0.jsonl").warnings == []
+    [warning] = load(tmp_path / "run.[02].jsonl").warnings
+    assert "has 2 of the job's 3 ranks, and lacks rank 1" in warning
 
 
 def test_a_perfetto_input_says_what_to_record(tmp_path, run):

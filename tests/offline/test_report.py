@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from otelprof import TracingSession, trace_counter
 from otelprof.offline.report import render, summarize, tree_text
 from tests.offline.samples import MS, batch, counter, loss, otlp_file, span
 from tests.support import browser
@@ -53,6 +54,23 @@ def test_imbalance_across_ranks(tmp_path):
     assert "imbalance" in render(summarize(path))
 
 
+def test_the_slow_rank_comes_before_those_that_wait_for_it(tmp_path):
+    ranks = [
+        batch([span("compute", rank + 1, 0, time), span("halo", rank + 5, time, 100)], rank=rank)
+        for rank, time in enumerate([10, 60, 10])
+    ]
+    first_row = render(summarize(otlp_file(tmp_path, *ranks))).partition("Across ranks\n")[2].splitlines()[1].split()
+    assert (first_row[0], first_row[-1]) == ("compute", "1")
+
+
+def test_a_counter_that_overflowed_is_pointed_out(tmp_path):
+    with TracingSession(tmp_path / "run.otlp", enabled=True):
+        for value in (1, 2, float("inf")):
+            trace_counter("residual", value)
+    report = summarize(tmp_path / "run.otlp")
+    assert report.counters[0].max == 2 and "'residual' had infinite or NaN samples" in report.warnings[0]
+
+
 def test_perf_ratios_come_only_from_calls_that_counted_both_events(tmp_path):
     counts = {"instructions": 300, "cycles": 200, "cache_misses": 1, "cache_references": 4}
     counts |= {"l1_dcache_load_misses": 1, "l1_dcache_loads": 10, "branch_misses": 5}
@@ -79,8 +97,9 @@ def test_the_tree_as_text(run):
     assert lines[3].startswith("    halo")
     assert lines[4].startswith("  " + MARKUP.replace("\x1b", "\\x1b"))
     assert lines[5:] == [
-        "warning: 1 unfinished span: still open when the recording ended",
+        "warning: 1 unfinished span: still open when the recording ended, or when the process died",
         "warning: 7 spans lost (buffer_full, file sink)",
+        "warning: counter 'residual' had infinite or NaN samples, which min, mean and max leave out",
     ]
 
 

@@ -96,6 +96,15 @@ def test_recover_keeps_the_spool_until_the_collector_takes_it(tmp_path, spool_ro
     assert_all_there(collector.spans())
 
 
+def test_commands_say_that_a_file_awaits_recovery(tmp_path):
+    die(tmp_path)
+    assert "run.otlp is incomplete, because its program died" in run_cli(tmp_path, "report", "run.otlp").stdout
+    assert "`otelprof recover`" in run_cli(tmp_path, "convert", "run.otlp", "-o", "copy.otlp").stderr
+    assert "incomplete" not in run_cli(tmp_path, "report", "copy.otlp").stdout
+    run_cli(tmp_path, "recover")
+    assert "incomplete" not in run_cli(tmp_path, "report", "run.otlp").stdout
+
+
 def test_a_rerun_is_not_mixed_with_the_crash_before_it(tmp_path):
     die(tmp_path)
     rerun = run_python(tmp_path, DIES.format(survivor=False, death="pass"), env=TO_FILE)

@@ -82,17 +82,19 @@ def _regions(regions: list[Region]) -> str:
 
 
 def _ranks(regions: list[Region]) -> str:
+    spreads = [(region.name, region.ranks) for region in regions if region.ranks]
+    spreads.sort(key=lambda each: each[1].mean_ns - each[1].max_ns)  # first, what balancing would save most on
     lines = [
         [
-            _name(region.name),
+            _name(name),
             *map(duration, (spread.min_ns, spread.mean_ns, spread.max_ns)),
             f"{spread.imbalance:.1%}",
             str(spread.slowest_rank),
         ]
-        for region in regions
-        if (spread := region.ranks)
+        for name, spread in spreads
     ]
-    return table(["region", "min", "mean", "max", "imbalance", "slowest rank"], lines)
+    note = "\nA region that waits for other ranks is longest on the fast ones." * bool(lines)
+    return table(["region", "min", "mean", "max", "imbalance", "slowest rank"], lines) + note
 
 
 def _perf(regions: list[Region]) -> str:

@@ -134,7 +134,7 @@ def summarize(inputs: Inputs | Trace) -> Report:
         orphans=trace.orphans,
         unfinished=trace.unfinished,
         losses=[LossSummary(*cause, count) for cause, count in trace._lost_by_cause().items()],
-        warnings=list(trace.warnings),
+        warnings=[*trace.warnings, *_non_finite_warnings(trace)],
         regions=sorted(regions, key=lambda region: (-region.self_ns, region.name)),
         tree=tree,
         counters=sorted((_counter(counter, start) for counter in trace.counters), key=lambda counter: counter.name),
@@ -221,6 +221,13 @@ def _standard_error(durations: "array[int]", statistic: Callable[["array[int]"],
 
 def _slices(length: int, count: int) -> Iterator[tuple[int, int]]:
     return pairwise(length * step // count for step in range(count + 1))
+
+
+def _non_finite_warnings(trace: Trace) -> Iterator[str]:
+    names = sorted({counter.name for counter in trace.counters if not all(map(math.isfinite, counter.values))})
+    if names:
+        others = f" and {len(names) - 1:,} more" if names[1:] else ""
+        yield f"counter {names[0][:80]!r}{others} had infinite or NaN samples, which min, mean and max leave out"
 
 
 def _counter(counter: Counter, start_ns: int) -> CounterSummary:
