@@ -79,7 +79,9 @@ def capture(**settings: Any) -> Iterator[Capture]:
     with tempfile.TemporaryDirectory(prefix="otelprof-") as folder:
         session = TracingSession(Path(folder, "capture.otlp"), **{"enabled": True, **_RECORD_EVERYTHING, **settings})
         if session.filename is None:
-            raise AssertionError("nothing can be captured while profiling is switched off; unset OTEL_SDK_DISABLED")
+            raise AssertionError(
+                "nothing can be captured while profiling is switched off; unset OTEL_SDK_DISABLED and PYTHON_GIL"
+            )
         captured = Capture(session, Path(session.filename))
         try:
             yield captured

@@ -27,7 +27,7 @@ def command(
         output, enabled=True, service_name="otelprof-demo", endpoint=endpoint, prometheus_port=prometheus_port
     ) as session:
         if session.filename is None:
-            raise OtelprofError("profiling is switched off; unset OTEL_SDK_DISABLED")
+            raise OtelprofError("profiling is switched off; unset OTEL_SDK_DISABLED and PYTHON_GIL")
         if session.prometheus_port:
             print(f"Serving http://127.0.0.1:{session.prometheus_port}/metrics", flush=True)
         stop_at = time.monotonic() + seconds
