@@ -17,8 +17,9 @@ class _Services(ctypes.Structure):
     _fields_ = (("fence", _Fence), ("padding", c_void_p * 31))
 
 
-# Tools keep this pointer. Python has no device to wait for.
-_SERVICES = _Services(_Fence(lambda _device: None))
+# Tools keep this pointer. Python has no device to wait for, so any harmless C function does; a Python one would swallow
+# a Ctrl-C that came while it ran.
+_SERVICES = _Services(ctypes.cast(ctypes.CDLL(None).getpid, _Fence))
 
 
 class ToolLibrary:

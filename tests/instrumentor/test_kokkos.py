@@ -129,19 +129,23 @@ def test_ctrl_c_at_any_moment_leaves_it_balanced(kokkos):
     calls, errors = kokkos("""
         import signal
         signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def work(seconds):  # not inline: in Python 3.13.0, a `try` does not cover the jump at the end of a `while`
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                with ProfilingRegion("outer"), ProfilingRegion("inner"):
+                    pass
+            time.sleep(0.01)
+
         with TracingSession():
             for turn in range(300):
                 try:
-                    signal.setitimer(signal.ITIMER_REAL, 1e-5 * (turn + 1))
-                    while signal.getitimer(signal.ITIMER_REAL)[0]:
-                        with ProfilingRegion("outer"), ProfilingRegion("inner"):
-                            pass
-                    time.sleep(0.01)
+                    work(1e-5 * (turn + 1))
                 except KeyboardInterrupt:
                     pass
     """)
     assert calls.endswith("finalize")
-    assert "back end" not in errors
+    assert "back end" not in errors and "Exception ignored" not in errors
 
 
 @pytest.mark.parametrize(("method", "childs"), [("fork", ""), ("spawn", "init, push child, pop, finalize, ")])
