@@ -51,11 +51,13 @@ def trace_counter(name, value):
 
 cdef _as_number(name, value):
     try:
+        if getattr(getattr(value, "dtype", None), "kind", "") == "b":  # older NumPy warns if one is used as an index
+            return int(value)
         if not isinstance(value, (str, bytes, bytearray)):
             try:
                 return int(value.__index__())
             except (AttributeError, TypeError):
-                return int(value) if getattr(getattr(value, "dtype", None), "kind", "") == "b" else float(value)
+                return float(value)
     except Exception:
         pass
     _notices.warn(f"trace_counter({clean_text(name)[:80]!r}) needs a number, not {type(value).__name__}; it is skipped")
