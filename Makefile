@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
-NATIVE := $(wildcard $(addprefix otelprof/_native/*.,pyx pxd pxi h))
+NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h))
 
 .PHONY: demo test lint sanitize package bench dev clean
 
@@ -17,7 +17,7 @@ lint: dev
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter-out %.h,$(NATIVE))
 	$(BIN)/mypy
-	$(BIN)/stubtest otelprof._native --ignore-missing-stub --ignore-disjoint-bases \
+	$(BIN)/stubtest $(subst /,.,$(basename $(wildcard otelprof/*/*.pyi))) --ignore-missing-stub --ignore-disjoint-bases \
 		--allowlist .ci/stubtest-allowlist --mypy-config-file pyproject.toml
 	$(BIN)/lint-imports --no-cache
 
@@ -33,7 +33,7 @@ bench: dev
 dev: $(VENV)/.dev $(VENV)/.built
 
 clean:
-	rm -rf build dist *.egg-info otelprof/_native/*.so $(VENV)
+	rm -rf build dist *.egg-info otelprof/*/*.so $(VENV)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

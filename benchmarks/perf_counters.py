@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from otelprof import ProfilingRegion, TracingSession
-from otelprof._native.perf import open_event
 from otelprof.linux import counters
+from otelprof.linux._perf import open_event
 from otelprof.linux.grammar import parse
 
 TARGET = 1.3

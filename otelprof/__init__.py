@@ -6,13 +6,13 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from otelprof._errors import OtelprofError
-from otelprof._native.counter import trace_counter
-from otelprof._native.recorder import process as _native_process
-from otelprof._native.region import ProfilingRegion, ScopedProfiling
+from otelprof._regions.counter import trace_counter
+from otelprof._regions.recorder import process as _native_process
+from otelprof._regions.region import ProfilingRegion, ScopedProfiling
 from otelprof._version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from otelprof._propagate import propagate
+    from otelprof._runtime.propagation import propagate
     from otelprof.instrumentor import Instrumentor
     from otelprof.linux.perf_data import PerfData
     from otelprof.session import TracingSession
@@ -34,7 +34,7 @@ _LAZY = {
     "Instrumentor": "otelprof.instrumentor",
     "PerfData": "otelprof.linux.perf_data",
     "TracingSession": "otelprof.session",
-    "propagate": "otelprof._propagate",
+    "propagate": "otelprof._runtime.propagation",
 }
 
 if not TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _join_at_first_region() -> None:
     _native_process.watch_forks()
     processes = sys.modules.get("multiprocessing.process")
     if "OTELPROF_RUN" in os.environ or (processes and hasattr(processes.current_process(), "_otelprof_ticket")):
-        importlib.import_module("otelprof._process").join()
+        importlib.import_module("otelprof._runtime.lifecycle").join()
     else:
         # A spawned child gets its ticket only after it has imported the main module.
         _native_process.may_join = bool(processes and getattr(processes.current_process(), "_inheriting", False))

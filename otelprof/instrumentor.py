@@ -3,8 +3,8 @@
 import dataclasses
 from typing import TYPE_CHECKING, final
 
-from otelprof import _phases
-from otelprof._native.region import ProfilingRegion, active_recorder
+from otelprof._regions import phases
+from otelprof._regions.region import ProfilingRegion, active_recorder
 
 if TYPE_CHECKING:
     from otelprof.session import TracingSession
@@ -18,8 +18,8 @@ _own_session: "TracingSession | None" = None
 class Instrumentor:
     """Each call reaches the session and every enabled back end, and is harmless while profiling is off."""
 
-    phase_begin = staticmethod(_phases.begin)
-    phase_end = staticmethod(_phases.end)
+    phase_begin = staticmethod(phases.begin)
+    phase_end = staticmethod(phases.end)
 
     @staticmethod
     def phase(name: str) -> ProfilingRegion:
@@ -57,12 +57,12 @@ class Instrumentor:
 def _set_paused(is_paused: bool) -> None:
     if active_recorder() is None:
         return
-    from otelprof import _process
+    from otelprof._runtime import lifecycle
 
-    if profiler := _process.current():
+    if profiler := lifecycle.current():
         profiler.settings = dataclasses.replace(profiler.settings, paused=is_paused)
         if profiler.settings.enabled:
             # Even if nothing changes: a back end may be waiting for its first start, as the CUDA profiler does.
             profiler.backends.announce_pause(is_paused)
             profiler.recorder.paused = is_paused
-        _process.refresh_invitation()
+        lifecycle.refresh_invitation()

@@ -11,9 +11,9 @@ from opentelemetry.sdk.metrics.export import MetricProducer
 from prometheus_client import make_asgi_app, make_wsgi_app
 from prometheus_client.registry import Collector
 
-from otelprof.export import metrics as _metrics
-from otelprof.export.metrics.collector import MetricsCollector, registry_of
-from otelprof.export.metrics.producer import TotalsProducer
+from otelprof._export import metrics as _metrics
+from otelprof._export.metrics.collector import MetricsCollector, registry_of
+from otelprof._export.metrics.producer import TotalsProducer
 
 __all__ = ["asgi_app", "collector", "producer", "wsgi_app"]
 

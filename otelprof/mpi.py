@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from otelprof import _process
-from otelprof._native.region import ProfilingRegion, active_recorder
-from otelprof.recording import clock, launches
+from otelprof._regions.region import ProfilingRegion, active_recorder
+from otelprof._run import clock
+from otelprof._runtime import children, lifecycle
 
 __all__ = ["align"]
 
@@ -34,8 +34,8 @@ def align(comm: Any = None) -> int:
         private.Free()
     if recorder:
         recorder.epoch_offset += shift
-        recorder.default_parent = launches.parse_span(job) or recorder.default_parent
-        _process.refresh_invitation()
+        recorder.default_parent = children.parse_span(job) or recorder.default_parent
+        lifecycle.refresh_invitation()
         with ProfilingRegion("mpi.align", attributes={"otelprof.clock_shift_ns": shift}):
             pass
     return shift
@@ -43,7 +43,7 @@ def align(comm: Any = None) -> int:
 
 def _start_job_trace(ranks: int) -> str:
     with ProfilingRegion("mpi.job", attributes={"otelprof.world_size": ranks}) as job:
-        return launches.describe_span(job)
+        return children.describe_span(job)
 
 
 def _measure_shift(comm: Any, offset: int) -> int:

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from otelprof import _notices, _phases, _process
+from otelprof import _notices
 from otelprof import settings as settings_module
-from otelprof.recording.totals import Totals
+from otelprof._regions import phases
+from otelprof._run.totals import Totals
+from otelprof._runtime import lifecycle
 from otelprof.settings import Settings
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace.sampling import Sampler
     from opentelemetry.trace import TracerProvider
 
-    from otelprof._profiler import Profiler, Providers
+    from otelprof._runtime.pipeline import Pipeline, Providers
 
 __all__ = ["SinkStats", "Stats", "TracingSession"]
 
@@ -85,10 +87,10 @@ class TracingSession:
         arguments = {name: value for name, value in locals().items() if name in settings_module.SETTINGS}
         self._settings = _with_known_backends(settings_module.resolve(**arguments | {"filename": filename or None}))
         self._sdk_parts = resource, sampler, span_processors
-        self._profiler: Profiler | None = None
+        self._profiler: Pipeline | None = None
         self._is_open = self._is_owner = self._is_closed = False
         self._pid = os.getpid()
-        if self._settings.enabled or ("enabled" not in self._settings.sources and _process.is_invited()):
+        if self._settings.enabled or ("enabled" not in self._settings.sources and lifecycle.is_invited()):
             self._open()
         else:
             _decline(self._settings)
@@ -98,7 +100,7 @@ class TracingSession:
         if not self._is_open or self._profiler is None:
             return False
         if self._is_inherited():
-            return (_process.current() or self._profiler).settings.enabled
+            return (lifecycle.current() or self._profiler).settings.enabled
         return not self._profiler.is_closed and self._profiler.settings.enabled
 
     def __enter__(self) -> "TracingSession":
@@ -141,7 +143,7 @@ class TracingSession:
         if self._is_open:
             if (profiler := self._live_profiler()) and not profiler.is_closed:
                 profiler.apply(replace(profiler.settings, **changes))
-                _process.refresh_invitation()
+                lifecycle.refresh_invitation()
         elif changes.get("enabled") and not settings_module.is_sdk_disabled():
             self._open()
 
@@ -152,10 +154,10 @@ class TracingSession:
                 TracingSession.flush()
             elif self._is_owner:
                 self._profiler.close()
-                _phases.leave_ended()
+                phases.leave_ended()
             else:
                 TracingSession.flush()
-                _process.end_session()
+                lifecycle.end_session()
         self._is_open, self._is_closed = False, True
 
     @staticmethod
@@ -164,7 +166,7 @@ class TracingSession:
 
         It waits for the network for at most `timeout` seconds (close_timeout, by default), and never raises.
         """
-        profiler = _process.current()
+        profiler = lifecycle.current()
         try:
             return profiler is None or profiler.flush(profiler.settings.close_timeout if timeout is None else timeout)
         except Exception as error:
@@ -204,7 +206,7 @@ class TracingSession:
         )
 
     def _open(self) -> None:
-        if not _process.has_gil():
+        if not lifecycle.has_gil():
             return
         settings = replace(self._settings, enabled=True)
         if settings.events:
@@ -213,20 +215,20 @@ class TracingSession:
             settings = with_checked_events(settings)
 
         def make_providers(agreed: Settings) -> "Providers":
-            from otelprof._profiler import Providers
+            from otelprof._runtime.pipeline import Providers
 
             return Providers(agreed, *self._sdk_parts)
 
-        self._profiler, self._is_owner = _process.open_session(settings, make_providers)
+        self._profiler, self._is_owner = lifecycle.open_session(settings, make_providers)
         self._is_open, self._pid = True, os.getpid()
 
     def _is_inherited(self) -> bool:
         return self._pid != os.getpid()
 
-    def _live_profiler(self) -> "Profiler | None":
+    def _live_profiler(self) -> "Pipeline | None":
         if self._profiler is not None and self._is_inherited():
-            _process.join()
-            return _process.current()
+            lifecycle.join()
+            return lifecycle.current()
         return self._profiler
 
 
@@ -240,8 +242,8 @@ def _with_known_backends(settings: Settings) -> Settings:
 
 def _decline(settings: Settings) -> None:
     source = settings.sources.get("enabled")
-    if source is not None and _process.current() is None:
-        _process.stay_out()
+    if source is not None and lifecycle.current() is None:
+        lifecycle.stay_out()
     given = "a filename" if settings.filename else "a back end" if settings.backends else None
     if given:
         remedy = {"argument": "pass enabled=True, or leave it out and set OTELPROF_ENABLE=1"}.get(

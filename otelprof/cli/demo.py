@@ -16,7 +16,7 @@ def command(
     seconds: Annotated[float, typer.Option(min=0, help="Keep solving for this long, to be scraped.")] = 0,
 ) -> None:
     """Profile a small multi-threaded solver, and show where its time went."""
-    from otelprof import _demo
+    from otelprof.cli import _demo_workload
     from otelprof.offline import convert
     from otelprof.offline.report import tree_text
     from otelprof.session import TracingSession
@@ -31,9 +31,9 @@ def command(
         if session.prometheus_port:
             print(f"Serving http://127.0.0.1:{session.prometheus_port}/metrics", flush=True)
         stop_at = time.monotonic() + seconds
-        residual = _demo.solve()
+        residual = _demo_workload.solve()
         while time.monotonic() < stop_at:
-            residual = _demo.solve()
+            residual = _demo_workload.solve()
     stats, trace = session.stats(), output.with_name(Path(session.filename).name)
     timeline = trace.with_suffix(".pftrace")
     convert([trace], timeline)

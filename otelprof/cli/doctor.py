@@ -67,7 +67,7 @@ def _settings(chosen: "Settings") -> Iterator[tuple[str, str, str]]:
 def _endpoint_setting() -> tuple[str, str | None]:
     import os
 
-    from otelprof.export.otlp.config import resolve_config, variable_for
+    from otelprof._export.otlp.config import resolve_config, variable_for
 
     variable = variable_for("traces", "ENDPOINT")
     return resolve_config("traces", None).display_url, variable if os.environ.get(variable, "").strip() else None
@@ -86,7 +86,7 @@ def _profiling(chosen: "Settings") -> Iterator[_Finding]:
 def _spool(chosen: "Settings") -> Iterator[_Finding]:
     import shutil
 
-    from otelprof.recording import directory
+    from otelprof._run import directory
 
     for folder in directory.candidates(chosen.spool_dir):
         try:
@@ -101,8 +101,8 @@ def _spool(chosen: "Settings") -> Iterator[_Finding]:
 def _endpoint(chosen: "Settings") -> Iterator[_Finding]:
     from contextlib import closing
 
-    from otelprof.export import otlp
-    from otelprof.export.otlp.transport import Verdict
+    from otelprof._export import otlp
+    from otelprof._export.otlp.transport import Verdict
 
     if chosen.filename:
         yield _Finding(None, "endpoint", f"not used: spans go to {chosen.filename}")

@@ -17,11 +17,11 @@ def command(
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to keep trying each batch.")] = 10,
 ) -> None:
     """Deliver what killed or crashed programs left in their spools. Live processes are left alone."""
-    from otelprof import _recovery
     from otelprof._errors import OtelprofError
+    from otelprof._run import trace_file
+    from otelprof._runtime import recovery
     from otelprof.linux.ftrace import remove_stale_instances
     from otelprof.offline._text import plural
-    from otelprof.recording import trace_file
     from otelprof.settings import check_argument, resolve
 
     if output and endpoint:
@@ -31,11 +31,11 @@ def command(
     settings = resolve(spool_dir=spool_dir, endpoint=endpoint)
     parts: list[Path] = []
     found = failed = 0
-    for run in _recovery.find_runs(settings.spool_dir):
+    for run in recovery.find_runs(settings.spool_dir):
         part = output and output.absolute().with_name(f"{output.name}.{run.path.name}.otlp")
         try:
-            recovered = _recovery.recover_run(run, copy_to=part, endpoint=endpoint, timeout=timeout)
-        except (_recovery.NotDelivered, TimeoutError) as error:
+            recovered = recovery.recover_run(run, copy_to=part, endpoint=endpoint, timeout=timeout)
+        except (recovery.NotDelivered, TimeoutError) as error:
             print(f"otelprof: {error}", file=sys.stderr)
             failed += 1
             continue

@@ -5,9 +5,9 @@ import os
 import resource
 import weakref
 
-from otelprof._native import perf
-from otelprof._native.switches import SwitchRing
+from otelprof.linux import _perf as perf
 from otelprof.linux import refusals
+from otelprof.linux._switch_ring import SwitchRing
 from otelprof.linux.errors import PerfError, why_not_linux
 from otelprof.linux.events import SOFTWARE, PerfEventDescriptor, happens_in_kernel
 from otelprof.linux.groups import PerfEventGroupInfo, Plan

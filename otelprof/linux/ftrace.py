@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from otelprof._native.ftrace import read_records
 from otelprof.linux import ftrace_output
+from otelprof.linux._ftrace_pages import read_records
 from otelprof.linux.errors import FtraceError
 from otelprof.linux.ftrace_events import SCHEDULER_EVENTS, SYSCALL_EVENTS, Event, Layout, Threads
 from otelprof.linux.output import Output

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from otelprof import settings
-from otelprof._native.perf import Counters
+from otelprof.linux._perf import Counters
 from otelprof.linux.counters import open_counters
 from otelprof.linux.errors import PerfError
 from otelprof.linux.events import PerfEventDescriptor, known_events

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from otelprof import _notices
 from otelprof._errors import OtelprofError
-from otelprof._native.perf import CounterProbe, Counters
-from otelprof._native.probe import ThreadProbe
-from otelprof._native.recorder import Recorder
+from otelprof._regions.probe import ThreadProbe
+from otelprof._regions.recorder import Recorder
 from otelprof.linux import counters, ftrace, groups, refusals, switches
+from otelprof.linux._perf import CounterProbe, Counters
 from otelprof.linux.errors import PerfEventsError, why_not_linux
 from otelprof.linux.grammar import parse, plan_from
 from otelprof.linux.groups import Plan

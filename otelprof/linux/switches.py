@@ -3,7 +3,7 @@
 import threading
 from typing import NamedTuple
 
-from otelprof._native.switches import SwitchProbe, SwitchRing
+from otelprof.linux._switch_ring import SwitchProbe, SwitchRing
 from otelprof.linux.counters import open_switch_ring
 from otelprof.linux.output import EVENTS_PER_FIELD, Output
 

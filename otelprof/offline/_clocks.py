@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Mapping
 
-from otelprof._native import span_graph
+from otelprof.offline import _span_graph
 from otelprof.offline._model import Trace, TraceError, checked_time
 from otelprof.offline._spans import Resource
 from otelprof.offline._text import duration, plural
@@ -38,7 +38,7 @@ def shift_clocks(trace: Trace, shifts: Mapping[str, int]) -> None:
 def report_skew(trace: Trace) -> None:
     """A child cannot start before its parent. Where one on another host seems to, the two clocks disagree."""
     leads: dict[tuple[str, str], tuple[int, int]] = {}
-    for (parent, child), (count, lead) in span_graph.find_early_children(trace._table).items():
+    for (parent, child), (count, lead) in _span_graph.find_early_children(trace._table).items():
         pair = _clock(trace._origins[parent].resource), _clock(trace._origins[child].resource)
         if pair[0] != pair[1]:
             seen, longest = leads.get(pair, (0, 0))

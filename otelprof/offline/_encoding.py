@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from otelprof._native.span_codec import Fields, Message
+from otelprof._spool.messages import Fields, Message
 from otelprof.offline._spans import Event, Link, Resource, Scope, Span
 
 

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from otelprof._native import span_graph
+from otelprof.offline import _span_graph
 from otelprof.offline._model import MAX_TIME_NS, Trace, TraceError
 from otelprof.offline._readers.values import hex_id, iso_time
 from otelprof.offline._spans import Resource
@@ -52,7 +52,7 @@ def apply_filter(trace: Trace, keep: Filter) -> None:
 
     names = bytes(map(wanted_name, trace._table.names))
     origins = bytes(wanted_service(origin.resource) for origin in trace._origins)
-    span_graph.select(trace._table, start, end, _clamped(keep.min_duration_ns), names, origins, trace_ids)
+    _span_graph.select(trace._table, start, end, _clamped(keep.min_duration_ns), names, origins, trace_ids)
     trace.instants = [
         instant
         for instant in trace.instants

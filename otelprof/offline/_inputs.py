@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from otelprof._run.trace_file import otlp_path
 from otelprof.offline._model import TraceError
-from otelprof.recording.trace_file import otlp_path
 
 PathLike = str | os.PathLike[str]
 Inputs = PathLike | Iterable[PathLike]

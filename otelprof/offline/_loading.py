@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from otelprof._native import span_graph
+from otelprof.offline import _span_graph
 from otelprof.offline._clocks import report_skew, shift_clocks
 from otelprof.offline._filters import Filter, apply_filter, likely_mistakes
 from otelprof.offline._inputs import STANDARD_INPUT, Inputs, find_files
@@ -77,7 +77,7 @@ def _read_all(trace: Trace, files: dict[Path, bool], parent: tuple[bytes, bytes]
 
 
 def _resolve(trace: Trace, keep: Filter | None) -> None:
-    trace.orphans, repeats, cycles = span_graph.resolve(trace._table)
+    trace.orphans, repeats, cycles = _span_graph.resolve(trace._table)
     if not (len(trace) or trace.counters or trace.instants or trace.losses or trace._kernel_events):
         trace.warnings.append(
             "the trace is empty: check that regions ran while the session was open, and that OTELPROF_GROUPS names "
@@ -86,7 +86,7 @@ def _resolve(trace: Trace, keep: Filter | None) -> None:
     if keep is not None and keep != Filter():
         before, hints = len(trace), likely_mistakes(trace, keep)
         apply_filter(trace, keep)
-        trace.orphans, repeats, _ = span_graph.resolve(trace._table)
+        trace.orphans, repeats, _ = _span_graph.resolve(trace._table)
         if before and not len(trace):
             trace.warnings.append("; ".join([f"the filters kept none of {plural(before, 'span')}", *hints]))
     for count, noun, remark in (

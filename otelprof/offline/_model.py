@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otelprof._errors import OtelprofError
-from otelprof._native.span_table import SpanTable
 from otelprof.offline._encoding import (
     decode_resource,
     decode_scope,
     decode_span,
 )
+from otelprof.offline._span_table import SpanTable
 from otelprof.offline._spans import Event, Resource, Scope, Span
 
 # Told the stage ("Reading", "Writing", "Sending"), how much of it is done, and the total if that is known.

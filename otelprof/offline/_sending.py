@@ -4,11 +4,11 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 
+from otelprof._run.sinks import Deadline
 from otelprof.offline._inputs import Inputs
 from otelprof.offline._loading import loaded
 from otelprof.offline._model import Progress, Trace, no_progress
 from otelprof.offline._writers.otlp import batches, check_fits_otlp, encode_batch
-from otelprof.recording.sinks import Deadline
 
 _YEAR_2000_NS = 946_684_800 * 10**9
 
@@ -27,7 +27,7 @@ def send(
 
     Each request is retried for `timeout` seconds. If the collector is unreachable for that long, the rest is not tried.
     """
-    from otelprof.export.otlp import open_span_sink  # nothing else here needs an HTTP or gRPC client
+    from otelprof._export.otlp import open_span_sink  # nothing else here needs an HTTP or gRPC client
 
     trace = loaded(inputs)
     check_fits_otlp(trace)

@@ -13,6 +13,7 @@ from opentelemetry.trace import SpanContext
 
 from otelprof import _notices
 from otelprof._errors import OtelprofError
+from otelprof._run import trace_file
 from otelprof.offline._encoding import (
     encode_span,
 )
@@ -22,7 +23,6 @@ from otelprof.offline._output import check_output
 from otelprof.offline._spans import Event, Link, Resource, Scope, Span
 from otelprof.offline._writers import convert
 from otelprof.offline._writers.otlp import encode_batch
-from otelprof.recording import trace_file
 
 __all__ = ["FileSpanExporter"]
 

@@ -4,8 +4,8 @@ from contextlib import closing
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otelprof.export.otlp import open_span_sink
-from otelprof.recording.sinks import Deadline
+from otelprof._export.otlp import open_span_sink
+from otelprof._run.sinks import Deadline
 
 
 def batch(sizes, resources=1, scopes=1):

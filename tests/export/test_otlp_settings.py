@@ -13,8 +13,8 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
 
-from otelprof.export.otlp import open_transport, resolve_config, spans_wanted
-from otelprof.export.otlp.transport import Verdict
+from otelprof._export.otlp import open_transport, resolve_config, spans_wanted
+from otelprof._export.otlp.transport import Verdict
 from tests.export.batches import deliver
 from tests.support.receivers import Tls, receiver
 

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otelprof.export.otlp import open_span_sink
-from otelprof.export.otlp.sink import _halves
-from otelprof.recording.sinks import Deadline
+from otelprof._export.otlp import open_span_sink
+from otelprof._export.otlp.sink import _halves
+from otelprof._run.sinks import Deadline
 from tests.export.batches import batch, deliver
 from tests.support.collectors import rotel
 from tests.support.programs import until

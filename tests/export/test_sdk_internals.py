@@ -6,7 +6,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 
-from otelprof.export import sdk_internals
+from otelprof._export import sdk_internals
 from tests.support.programs import run_python
 
 
@@ -19,7 +19,7 @@ def test_instrumentation_can_be_suppressed():
 def test_a_stand_in_provider_can_be_replaced_once(tmp_path):
     program = """
         from opentelemetry import trace
-        from otelprof.export.sdk_internals import stand_in_as_global
+        from otelprof._export.sdk_internals import stand_in_as_global
 
         ours, first, second = (trace.NoOpTracerProvider() for _ in range(3))
         seen = []
@@ -36,7 +36,7 @@ def test_the_providers_work_at_a_fork_can_be_replaced(tmp_path):
     program = """
         import os
         from opentelemetry.sdk.trace import TracerProvider
-        from otelprof.export.sdk_internals import WithoutDetectionAtFork
+        from otelprof._export.sdk_internals import WithoutDetectionAtFork
 
         class Provider(WithoutDetectionAtFork, TracerProvider):
             def forked(self):
@@ -56,7 +56,7 @@ def test_a_stand_in_meter_provider_serves_earlier_instruments_until_it_is_replac
         from opentelemetry import metrics
         from opentelemetry.sdk.metrics import MeterProvider
         from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-        from otelprof.export.sdk_internals import meter_provider_is_unset, meter_stand_in_as_global
+        from otelprof._export.sdk_internals import meter_provider_is_unset, meter_stand_in_as_global
 
         readers = InMemoryMetricReader(), InMemoryMetricReader()
         ours, theirs = (MeterProvider([reader]) for reader in readers)
@@ -77,7 +77,7 @@ def test_the_meter_providers_work_at_a_fork_can_be_replaced(tmp_path):
     program = """
         import os
         from opentelemetry.sdk.metrics import MeterProvider
-        from otelprof.export.sdk_internals import MetersWithoutDetectionAtFork
+        from otelprof._export.sdk_internals import MetersWithoutDetectionAtFork
 
         class Provider(MetersWithoutDetectionAtFork, MeterProvider):
             def _update_resource(self, resource):

@@ -6,7 +6,8 @@ import time
 import pytest
 from opentelemetry import trace
 
-from otelprof import Instrumentor, ProfilingRegion, TracingSession, _phases, trace_counter
+from otelprof import Instrumentor, ProfilingRegion, TracingSession, trace_counter
+from otelprof._regions import phases
 from otelprof.testing import capture
 from tests.instrumentor.support import messages, names_in, parents, run, unfinished
 
@@ -156,15 +157,15 @@ def test_a_thread_that_ends_gives_up_its_phases():
 def test_a_loop_that_lacks_an_end_holds_a_bounded_number_open():
     def loop():
         begin("outer")
-        for _ in range(3 * _phases.MAX_OPEN):
+        for _ in range(3 * phases.MAX_OPEN):
             begin("step")
-        assert len(captured.spans) > 2 * _phases.MAX_OPEN
+        assert len(captured.spans) > 2 * phases.MAX_OPEN
         end("outer")
 
     with pytest.warns(RuntimeWarning) as caught, capture(threshold=100) as captured:
         in_thread(loop)
     assert len(messages(caught)) == 1
-    assert unfinished(captured) == ["step"] * 3 * _phases.MAX_OPEN
+    assert unfinished(captured) == ["step"] * 3 * phases.MAX_OPEN
     assert parents(captured)["outer"] is None
 
 
@@ -194,11 +195,11 @@ def test_a_paused_phase_does_not_take_the_end_of_one_with_its_name():
 def test_filtered_names_without_end_cause_no_false_warning():
     with capture(regions="kept") as captured:
         begin("outer")
-        for number in range(5 * _phases.MAX_OPEN):
+        for number in range(5 * phases.MAX_OPEN):
             begin(f"step {number}"), end(f"step {number}")
         end("outer")
     assert captured.names == []
-    assert len(_phases._ends_due) <= 2 * _phases.MAX_OPEN
+    assert len(phases._ends_due) <= 2 * phases.MAX_OPEN
 
 
 def test_a_session_may_open_or_close_inside_a_phase():

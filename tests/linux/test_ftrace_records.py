@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from otelprof._native.ftrace import read_records
+from otelprof.linux._ftrace_pages import read_records
 from otelprof.linux.ftrace_events import Event, Layout, Threads
 from tests.linux.support import scripted_descriptor
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from otelprof._native import perf
 from otelprof.linux import PerfData, PerfError, refusals
+from otelprof.linux import _perf as perf
 from tests.linux.support import open_descriptors, reading, scripted_descriptor
 
 

@@ -12,9 +12,9 @@ from tests.linux.support import regions_in
 from tests.support.programs import run_cli, run_python
 from tests.support.tools import ROOT, program
 
-NATIVE = ROOT / "otelprof/_native"
+PACKAGE = ROOT / "otelprof"
 SITECUSTOMIZE = """
-import errno, os, signal, sys, sysconfig, time
+import errno, importlib.util, os, signal, sys, sysconfig, time
 
 def hide_linux_files(event, arguments):
     if event in ("open", "os.listdir", "os.scandir") and str(arguments[0]).startswith(("/proc", "/sys", "/dev/shm")):
@@ -31,8 +31,13 @@ for module, names in (
     for name in names.split():
         vars(module).pop(name, None)
 
-import otelprof._native
-otelprof._native.__path__.insert(0, os.path.dirname(__file__))
+class FindRebuilt:
+    @staticmethod
+    def find_spec(name, *_):
+        if os.path.exists(path := os.path.join(os.path.dirname(__file__), name + ".so")):
+            return importlib.util.spec_from_file_location(name, path)
+
+sys.meta_path.insert(0, FindRebuilt)
 """
 
 
@@ -40,13 +45,13 @@ otelprof._native.__path__.insert(0, os.path.dirname(__file__))
 def elsewhere(tmp_path_factory):
     """The variables under which a Python process, and its children, seem to run on another system."""
     folder = tmp_path_factory.mktemp("elsewhere")
-    headers = [header.name for header in NATIVE.glob("*.h") if "__linux__" in header.read_text()]
-    for source in NATIVE.glob("*.pyx"):
+    headers = [header.name for header in PACKAGE.rglob("*.h") if "__linux__" in header.read_text()]
+    for source in PACKAGE.rglob("*.pyx"):
         if any(word in source.read_text() for word in ("__linux__", *headers)):
-            generated = folder / f"{source.stem}.c"
+            generated = folder / ".".join(source.relative_to(ROOT).with_suffix(".c").parts)
             subprocess.run([sys.executable, "-m", "cython", "-3", "-I", ROOT, source, "-o", generated], check=True)
             flags = ["-U__linux__", "-Werror=implicit-function-declaration", "-shared", "-fPIC"]
-            includes = [f"-I{NATIVE}", f"-I{sysconfig.get_path('include')}"]
+            includes = [f"-I{source.parent}", f"-I{sysconfig.get_path('include')}"]
             subprocess.run(
                 [program("cc"), *flags, *includes, generated, "-o", generated.with_suffix(".so")], check=True
             )
@@ -58,7 +63,8 @@ def test_every_module_imports_and_the_compiled_code_refuses(tmp_path, elsewhere)
     source = """
         import errno, importlib, pkgutil
         import otelprof
-        from otelprof._native import perf, switches
+        from otelprof.linux import _perf as perf
+        from otelprof.linux import _switch_ring as switches
 
         for module in pkgutil.walk_packages(otelprof.__path__, "otelprof."):
             if module.name != "otelprof.__main__":

@@ -139,7 +139,7 @@ def test_threads_that_end_leave_no_descriptor_and_no_ring(tmp_path):
 def test_a_refused_event_gets_one_message_and_no_value(tmp_path, code, words):
     source = """
         import errno, multiprocessing
-        from otelprof._native import perf
+        from otelprof.linux import _perf as perf
 
         def open_event(type, *others, real=perf.open_event):
             if type == 0:
@@ -166,7 +166,7 @@ def test_a_refused_event_gets_one_message_and_no_value(tmp_path, code, words):
 
 def test_multiplexed_counts_are_scaled_and_marked(tmp_path):
     source = """
-        from otelprof._native import perf
+        from otelprof.linux import _perf as perf
         from tests.linux.support import reading, scripted_descriptor
 
         scripts = {

@@ -5,9 +5,9 @@ import pytest
 from opentelemetry import metrics as api
 from opentelemetry.sdk.resources import Resource
 
-from otelprof.export import metrics
-from otelprof.recording.sinks import Deadline
-from otelprof.recording.totals import Exemplar, RegionTotals, Sample, SinkTotals, Totals
+from otelprof._export import metrics
+from otelprof._run.sinks import Deadline
+from otelprof._run.totals import Exemplar, RegionTotals, Sample, SinkTotals, Totals
 from otelprof.settings import resolve
 
 

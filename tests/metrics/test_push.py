@@ -6,8 +6,8 @@ from contextlib import redirect_stdout
 import numpy as np
 import pytest
 
-from otelprof.recording.sinks import Deadline
-from otelprof.recording.totals import RegionTotals, SinkTotals
+from otelprof._run.sinks import Deadline
+from otelprof._run.totals import RegionTotals, SinkTotals
 from tests.support.programs import until
 from tests.support.prometheus import Exposition, lint
 from tests.support.receivers import MIB, PROTOCOLS, SILENCE, Reply, as_dict, receiver

@@ -12,10 +12,10 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation, View
 from prometheus_client.openmetrics.exposition import generate_latest
 
-from otelprof.export.metrics.collector import registry_of
-from otelprof.export.metrics.producer import TotalsProducer
-from otelprof.recording.sinks import Deadline
-from otelprof.recording.totals import RegionTotals, Totals
+from otelprof._export.metrics.collector import registry_of
+from otelprof._export.metrics.producer import TotalsProducer
+from otelprof._run.sinks import Deadline
+from otelprof._run.totals import RegionTotals, Totals
 from tests.support.programs import until
 from tests.support.prometheus import Exposition, lint, scrape
 

@@ -127,7 +127,7 @@ def test_a_damaged_spool_gives_what_is_whole(tmp_path, spool_root):
     source = """
         import os, time
         from otelprof import ProfilingRegion, TracingSession
-        from otelprof.recording.member import Member
+        from otelprof._run.member import Member
 
         Member.idle = lambda self: time.sleep(60)  # so that nothing is drained before the end
         TracingSession()
@@ -172,7 +172,7 @@ def test_old_dead_spools_are_removed_with_a_message(tmp_path, spool_root, caplog
 KILLS = """
     import mmap, os, random, signal, struct, sys, time
     from otelprof import ProfilingRegion, TracingSession
-    import otelprof._profiler
+    import otelprof._runtime.pipeline
 
     def work(life):
         with ProfilingRegion("life", attributes={"life": life}):

@@ -11,8 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelprof import OtelprofError, _recovery, settings
-from otelprof.recording.plan import Plan
+from otelprof import OtelprofError, settings
+from otelprof._run.plan import Plan
+from otelprof._runtime import recovery
 from tests.support.programs import run_python
 from tests.support.receivers import receiver
 from tests.support.tools import IS_SANITIZED
@@ -183,7 +184,7 @@ def test_random_damage_to_a_spool_never_crashes_recovery(tmp_path):
     source = """
         import os, time
         from otelprof import ProfilingRegion, TracingSession, trace_counter
-        from otelprof.recording.member import Member
+        from otelprof._run.member import Member
 
         Member.idle = lambda self: time.sleep(60)
         session = TracingSession("run.otlp", enabled=True, buffer_size_mb=0.1)
@@ -212,8 +213,8 @@ def test_random_damage_to_a_spool_never_crashes_recovery(tmp_path):
             for _ in range(chance.choice([1, 3, 30])):
                 at = chance.choice([chance.randrange(256), chance.choice(used), chance.choice(used)])
                 os.pwrite(file.fileno(), chance.choice([b"\xff" * 8, b"\0" * 8, chance.randbytes(2)]), at)
-        for run in _recovery.find_runs(spool_dir):
-            _recovery.recover_run(run, copy_to=None, endpoint=None, timeout=0)
+        for run in recovery.find_runs(spool_dir):
+            recovery.recover_run(run, copy_to=None, endpoint=None, timeout=0)
         spans = read_spans(tmp_path / "run.otlp")
         assert set(count_names(spans)) <= {"open", "sdk", "step 0", "step 1", "step 2"}
         salvaged += len(spans)

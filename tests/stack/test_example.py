@@ -37,8 +37,8 @@ SPANS = {
 HARDWARE = """
     import sys, time
     from opentelemetry.sdk.resources import Resource
-    from otelprof.export.metrics import Metrics
-    from otelprof.recording.totals import RegionTotals, Totals
+    from otelprof._export.metrics import Metrics
+    from otelprof._run.totals import RegionTotals, Totals
     from otelprof.settings import resolve
 
     EVENTS = "instructions cycles cache_misses cache_references branch_misses branch_instructions".split()

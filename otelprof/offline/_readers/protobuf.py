@@ -4,11 +4,11 @@ from collections.abc import Callable
 from enum import Enum, auto
 from io import BytesIO
 
-from otelprof._native.span_codec import Fields
+from otelprof._run import trace_file
+from otelprof._spool.messages import Fields
 from otelprof.offline._model import Loss, checked_time
 from otelprof.offline._readers.source import CutShort, Source
 from otelprof.offline._spans import Resource
-from otelprof.recording import trace_file
 
 MAX_RECORD_BYTES = 256 << 20
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import BinaryIO
 
-from otelprof._native.span_codec import Message
+from otelprof._run import trace_file
+from otelprof._spool.messages import Message
 from otelprof.offline._encoding import (
     encode_resource,
     encode_scope,
@@ -12,7 +13,6 @@ from otelprof.offline._encoding import (
 )
 from otelprof.offline._model import Counter, Origin, Progress, Trace, TraceError
 from otelprof.offline._text import plural
-from otelprof.recording import trace_file
 
 _BATCH_BYTES = 1 << 20
 _SAMPLES_IN_A_RECORD = 10_000

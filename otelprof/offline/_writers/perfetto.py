@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from itertools import count
 from typing import BinaryIO
 
-from otelprof._native.span_codec import Message
-from otelprof._native.track_events import TrackEvents
+from otelprof._run.trace_file import record
+from otelprof._spool.messages import Message
 from otelprof.offline._encoding import (
     encode_event,
 )
 from otelprof.offline._model import Progress, Trace
 from otelprof.offline._spans import Event
+from otelprof.offline._track_events import TrackEvents
 from otelprof.offline._writers.tracks import Process, Timeline, origin_for_negative_times
-from otelprof.recording.trace_file import record
 
 # Packets are deflated in runs of this size, which keeps each under Perfetto's 512 KiB. A shorter trace stays plain.
 _RUN_BYTES = 256 << 10

@@ -4,8 +4,8 @@ from array import array
 from dataclasses import dataclass
 from itertools import count
 
-from otelprof._native.lanes import Lanes
 from otelprof.offline._clocks import SHIFT_ATTRIBUTE
+from otelprof.offline._lanes import Lanes
 from otelprof.offline._model import Instant, Trace
 from otelprof.offline._spans import Event, Resource
 from otelprof.offline._text import duration

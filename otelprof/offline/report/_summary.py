@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean, stdev
 
-from otelprof._native import call_tree
-from otelprof._native.span_codec import Fields
+from otelprof._spool.messages import Fields
+from otelprof.offline import _call_tree
 from otelprof.offline._inputs import Inputs
 from otelprof.offline._loading import loaded
 from otelprof.offline._model import Counter, Trace
@@ -112,7 +112,7 @@ class Report:
 def summarize(inputs: Inputs | Trace) -> Report:
     """Adds the spans up by name and by call path. To filter, pass what `load` returns."""
     trace = loaded(inputs)
-    paths, durations = call_tree.add_up(trace._table)
+    paths, durations = _call_tree.add_up(trace._table)
     origins = {origin for path in paths for origin in path.total_ns_by_origin}
     rank_of = {origin: rank for origin in origins if (rank := trace._origins[origin].resource.rank) is not None}
     ranks = sorted(set(rank_of.values()))
@@ -141,7 +141,7 @@ def summarize(inputs: Inputs | Trace) -> Report:
     )
 
 
-def _walk(paths: list[call_tree.PathTotals], names: list[str]) -> Iterator[tuple[call_tree.PathTotals, Node, bool]]:
+def _walk(paths: list[_call_tree.PathTotals], names: list[str]) -> Iterator[tuple[_call_tree.PathTotals, Node, bool]]:
     """Each path, its node, and whether no ancestor has its name. Paths can be too deep for recursion."""
     totals = [sum(path.total_ns_by_origin.values()) for path in paths]
     children: dict[int, list[int]] = {}
@@ -168,7 +168,7 @@ class _RegionTally:
         self._by_rank: dict[int, int] = {}
         self._measurements: Measurements | None = None
 
-    def add(self, path: call_tree.PathTotals, is_outermost: bool, trace: Trace, rank_of: dict[int, int]) -> None:
+    def add(self, path: _call_tree.PathTotals, is_outermost: bool, trace: Trace, rank_of: dict[int, int]) -> None:
         region = self._region
         region.calls += path.calls
         region.self_ns += path.self_ns
@@ -188,7 +188,7 @@ class _RegionTally:
         region = self._region
         region.mean_ns, region._mean_error_ns = fmean(durations), _standard_error(durations, fmean)
         region._p50_error_ns = _standard_error(durations, _median)
-        call_tree.sort(durations)
+        _call_tree.sort(durations)
         region.min_ns, region.max_ns = durations[0], durations[-1]
         region.p50_ns, region.p90_ns, region.p99_ns = (
             durations[(len(durations) * percent + 99) // 100 - 1] for percent in (50, 90, 99)
@@ -206,7 +206,7 @@ class _RegionTally:
 
 
 def _median(batch: "array[int]") -> float:
-    call_tree.sort(batch)
+    _call_tree.sort(batch)
     return batch[(len(batch) - 1) // 2]
 
 

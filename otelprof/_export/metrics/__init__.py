@@ -1,0 +1,174 @@
+"""A session's metrics: served on a port, pushed over OTLP or written to a text file, beside the application's own."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import ScopeMetrics
+from opentelemetry.sdk.resources import Resource
+
+from otelprof import _notices
+from otelprof._export.metrics import environment
+from otelprof._export.metrics.console import Console
+from otelprof._export.metrics.instruments import Instruments
+from otelprof._export.metrics.periodic import Periodic
+from otelprof._export.metrics.process import ProcessCounters
+from otelprof._export.metrics.producer import TotalsProducer
+from otelprof._export.metrics.snapshot import Snapshots
+from otelprof._regions.region import active_recorder
+from otelprof._run.sinks import Deadline
+from otelprof._run.totals import Totals
+from otelprof.settings import Settings
+
+if TYPE_CHECKING:
+    from otelprof._export.metrics.server import MetricsPort
+
+__all__ = ["Metrics", "current_totals", "expect_scrapes", "scrape"]
+
+_instruments: Instruments | None = None
+_current: "Metrics | None" = None
+_scrapes_expected = False
+
+
+class Metrics:
+    """One for each session. Each route's libraries are imported here, and only if it is used.
+
+    An import on a background thread could be caught half done by a fork, or come too late at exit.
+    """
+
+    def __init__(
+        self, settings: Settings, *, resource: Callable[[], Resource], read_totals: Callable[[], Totals], run_id: str
+    ) -> None:
+        global _current, _instruments
+        instruments = _instruments = _instruments or Instruments(resource, _flush_current)
+        if _scrapes_expected or settings.prometheus_port is not None or settings.metrics_file:
+            instruments.watch()
+        self._instruments = instruments
+        self.read_totals = read_totals
+        self._closed = False
+        totals = TotalsProducer(read_totals)
+        interval, timeout = environment.export_interval(), environment.export_timeout()
+
+        self._port: MetricsPort | None = None
+        if settings.prometheus_port is not None:
+            from otelprof._export.metrics import collector, server
+
+            registry = collector.registry_of(lambda: totals.produce() + instruments.collect())
+            self._port = server.MetricsPort(settings.prometheus_host, settings.prometheus_port, registry)
+
+        self._deliveries: list[Periodic] = []
+        if settings.metrics_file:
+            from otelprof._export.metrics.text_file import TextFile
+
+            # Writing at once shows a bad path before the long job, not after it.
+            text_file = TextFile(settings.metrics_file, totals, instruments)
+            self._deliveries.append(Periodic(text_file, interval, timeout, at_once=True))
+        exporters = environment.exporters(settings)
+        snapshots = Snapshots(totals, instruments, resource, run_id)
+        if "console" in exporters:
+            self._deliveries.append(Periodic(Console(snapshots), interval, timeout))
+        if "otlp" in exporters:
+            from otelprof._export.metrics.push import OtlpPush
+
+            self._deliveries.append(Periodic(OtlpPush(snapshots, settings.endpoint, read_totals), interval, timeout))
+
+        self._process = ProcessCounters() if settings.process_counters else None
+        _current = self
+
+    @property
+    def provider(self) -> MeterProvider:
+        return self._instruments.provider
+
+    @property
+    def port(self) -> int | None:
+        """The bound port, if this process serves."""
+        return self._port.port if self._port else None
+
+    def tick(self, leader: bool) -> None:
+        """Called at construction and then ten times a second, in every process of the run."""
+        if self._closed:
+            return
+        try:
+            for delivery in self._deliveries:
+                delivery.leader = leader
+                delivery.start()
+            if self._port and leader:
+                self._port.serve()
+            elif self._port:
+                self._port.stand_by()
+            if self._process:
+                self._process.sample()
+        except Exception as error:
+            _notices.report(
+                f"metrics are held up by {error!r}, and otelprof goes on trying; "
+                "check the limits on threads and open files (`ulimit -u -n`)",
+                key="metrics tick",
+            )
+
+    def flush(self, deadline: Deadline) -> bool:
+        """Pushes and writes the present values, and says whether all arrived in time."""
+        if self._closed:
+            return True
+        if self._process:
+            self._process.sample()
+        return self._deliver(deadline, final=False)
+
+    def stop_serving(self) -> None:
+        if self._port:
+            self._port.close()
+
+    def close(self, deadline: Deadline, leader: bool) -> None:
+        """Frees the port, and delivers the final values. It starts no thread."""
+        global _current
+        if self._closed:
+            return
+        self._closed = True
+        self.stop_serving()
+        if self._process:
+            self._process.close()
+        for delivery in self._deliveries:
+            delivery.leader = leader
+        self._deliver(deadline, final=True)
+        if _current is self:
+            _current = None
+
+    def after_fork_in_child(self) -> None:
+        if self._port:
+            self._port.drop_listener()
+        if self._process:
+            self._process.reset()
+        for delivery in self._deliveries:
+            delivery.after_fork_in_child()
+
+    def _deliver(self, deadline: Deadline, *, final: bool) -> bool:
+        requests = [delivery.request(deadline, final=final) for delivery in self._deliveries]
+        outcomes = [request.wait() for request in requests]
+        for delivery, request in zip(self._deliveries, requests, strict=True):
+            if final and delivery.leader and not request.done.is_set():
+                delivery.destination.report_overdue()
+        return all(outcomes)
+
+
+def current_totals() -> Totals | None:
+    return metrics.read_totals() if (metrics := _current) else None
+
+
+def expect_scrapes() -> None:
+    """The application serves the metrics itself, so its own provider is worth reading."""
+    global _scrapes_expected
+    _scrapes_expected = True
+    if _instruments:
+        _instruments.watch()
+
+
+def scrape(*, adopted_too: bool = True) -> list[ScopeMetrics]:
+    """What the current session would serve; nothing, if there is none."""
+    active_recorder()  # a worker's first request may be a scrape, before any region has made it join the run
+    scopes = TotalsProducer(current_totals).produce()
+    if scopes and _instruments:
+        scopes += _instruments.collect(adopted_too=adopted_too)
+    return scopes
+
+
+def _flush_current(seconds: float) -> bool:
+    return metrics.flush(Deadline(seconds)) if (metrics := _current) else True

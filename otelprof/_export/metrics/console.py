@@ -1,0 +1,19 @@
+"""OTEL_METRICS_EXPORTER=console: what a push would hold, as JSON on standard output."""
+
+from otelprof._export.metrics.periodic import Destination
+from otelprof._export.metrics.snapshot import Snapshots
+from otelprof._run.sinks import Deadline
+
+# Not sys.stdout: a daemon thread must not hold its lock at exit, and the program may have put any object there.
+_STANDARD_OUTPUT = 1
+
+
+class Console(Destination):
+    def __init__(self, snapshots: Snapshots) -> None:
+        self._snapshots = snapshots
+
+    def deliver(self, deadline: Deadline, *, leader: bool, final: bool) -> bool:
+        for data in self._snapshots.take(leader):
+            with open(_STANDARD_OUTPUT, "w", closefd=False) as out:
+                print(data.to_json(), file=out)
+        return True

@@ -1,0 +1,123 @@
+"""OTLP/gRPC."""
+
+import re
+import time
+from contextlib import suppress
+from typing import cast
+
+import grpc
+from google.protobuf.message import DecodeError
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+from grpc import StatusCode
+
+from otelprof._export.otlp import transport
+from otelprof._export.otlp.config import OtlpConfig
+from otelprof._export.otlp.fork_gate import gate
+from otelprof._export.otlp.transport import Answer, Verdict, describe
+from otelprof._export.sdk_internals import instrumentation_suppressed
+
+_METHODS = {
+    "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+    "metrics": "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+}
+_COMPRESSIONS = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
+_OPTIONS = (
+    ("grpc.primary_user_agent", transport.USER_AGENT),
+    ("grpc.max_receive_message_length", transport.MAX_RESPONSE_BYTES),
+    # The process-wide pool would hand a forked child its parent's connection.
+    ("grpc.use_local_subchannel_pool", 1),
+    # Calls fail at once while gRPC waits to reconnect, by default for up to two minutes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)
+_FAILURES = {
+    StatusCode.ABORTED: (Verdict.RETRY, transport.CHECK_RECEIVER),
+    StatusCode.CANCELLED: (Verdict.RETRY, transport.CHECK_SPEED),
+    StatusCode.DATA_LOSS: (Verdict.RETRY, transport.CHECK_RECEIVER),
+    StatusCode.DEADLINE_EXCEEDED: (Verdict.RETRY, transport.CHECK_SPEED),
+    StatusCode.OUT_OF_RANGE: (Verdict.RETRY, transport.CHECK_RECEIVER),
+    StatusCode.PERMISSION_DENIED: (Verdict.REFUSED, transport.CHECK_HEADERS),
+    StatusCode.RESOURCE_EXHAUSTED: (Verdict.RETRY, transport.CHECK_RECEIVER),
+    StatusCode.UNAUTHENTICATED: (Verdict.REFUSED, transport.CHECK_HEADERS),
+    StatusCode.UNAVAILABLE: (Verdict.RETRY, transport.CHECK_ENDPOINT),
+    StatusCode.UNIMPLEMENTED: (Verdict.UNSUPPORTED, transport.CHECK_PROTOCOL),
+}
+_NOT_UNDERSTOOD = re.compile("handshake|frame|http1|parsing|socket closed|reset by peer|broken pipe", re.IGNORECASE)
+
+# A forked child must not close its parent's channels, and gRPC closes a channel that is collected.
+_open_channels: set[grpc.Channel] = set()
+
+
+class GrpcTransport:
+    def __init__(self, config: OtlpConfig) -> None:
+        self._config = config
+        self._metadata = tuple(
+            (name, value.encode() if name.endswith("-bin") else value) for name, value in config.headers.items()
+        )
+        self._channel: grpc.Channel | None = None
+
+    def send(self, request: bytes, timeout: float) -> Answer:
+        give_up_at = time.monotonic() + timeout
+        with gate.passing(cancel=self._disconnect), instrumentation_suppressed():
+            try:
+                export: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+                export = (self._channel or self._connect()).unary_unary(_METHODS[self._config.signal])
+                body = export(request, timeout=give_up_at - time.monotonic(), metadata=self._metadata)
+            except grpc.RpcError as error:
+                return self._judge(cast(grpc.Call, error))
+            except (OSError, ValueError) as error:  # a certificate has gone, or a fork closed the channel
+                trouble = describe(self._config, "cannot be reached", str(error), transport.CHECK_TLS)
+                return Answer(Verdict.RETRY, trouble)
+        return Answer(Verdict.ACCEPTED, body=body)
+
+    def close(self) -> None:
+        with gate.passing(cancel=self._disconnect):
+            self._disconnect()
+
+    def _connect(self) -> grpc.Channel:
+        config = self._config
+        target = config.url.removeprefix("http://").removeprefix("https://")
+        compression = _COMPRESSIONS.get(config.compression)
+        if config.insecure:
+            channel = grpc.insecure_channel(target, _OPTIONS, compression)
+        else:
+            files = config.certificate, config.client_key, config.client_certificate
+            credentials = grpc.ssl_channel_credentials(*(file.read_bytes() if file else None for file in files))
+            channel = grpc.secure_channel(target, credentials, _OPTIONS, compression)
+        _open_channels.add(channel)
+        self._channel = channel
+        return channel
+
+    def _disconnect(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel:
+            channel.close()
+            _open_channels.discard(channel)
+
+    def _judge(self, call: grpc.Call) -> Answer:
+        code, words, retry_after = call.code(), call.details() or "", _retry_after(call)
+        verdict, remedy = _FAILURES.get(code, (Verdict.REFUSED, transport.CHECK_RECEIVER))
+        # Receivers built on Rust's tonic refuse a large message with OUT_OF_RANGE.
+        if (code is StatusCode.RESOURCE_EXHAUSTED and retry_after is None) or (
+            code is StatusCode.OUT_OF_RANGE and "too large" in words
+        ):
+            verdict, remedy = Verdict.TOO_LARGE, transport.CHECK_SIZE
+        elif code is StatusCode.UNAVAILABLE and _NOT_UNDERSTOOD.search(words):
+            remedy = transport.CHECK_PROTOCOL if self._config.insecure else transport.CHECK_TLS
+        elif code is StatusCode.DEADLINE_EXCEEDED:
+            self._disconnect()  # the peer may be gone without a word, which TCP takes many minutes to notice
+        return Answer(verdict, describe(self._config, f"gave gRPC {code.name}", words, remedy), retry_after or 0.0)
+
+
+def _retry_after(call: grpc.Call) -> float | None:
+    """RetryInfo's delay in seconds, from the status's details or from the trailer that the SDK's exporter reads."""
+    info = RetryInfo()
+    for name, value in cast("tuple[tuple[str, bytes], ...]", call.trailing_metadata() or ()):
+        with suppress(DecodeError):
+            if name == "google.rpc.retryinfo-bin":
+                info.ParseFromString(value)
+            elif name != "grpc-status-details-bin" or not any(d.Unpack(info) for d in Status.FromString(value).details):
+                continue
+            return float(info.retry_delay.seconds + info.retry_delay.nanos / 1e9)
+    return None

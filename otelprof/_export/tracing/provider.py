@@ -1,0 +1,76 @@
+"""The process's one tracer provider of ours. Tracers outlive sessions, so it feeds whichever session is current."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import SpanLimits, Tracer, TracerProvider
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Sampler
+from opentelemetry.util.types import Attributes
+
+from otelprof._export.sdk_internals import WithoutDetectionAtFork
+
+
+class _SystemIds(IdGenerator):
+    """The SDK's ids come from `random`, so they repeat in a seeded program and change its numbers."""
+
+    _source = random.SystemRandom()
+
+    def generate_span_id(self) -> int:
+        return self._source.getrandbits(64) or 1
+
+    def generate_trace_id(self) -> int:
+        return self._source.getrandbits(128) or 1
+
+    def is_trace_id_random(self) -> bool:
+        return True
+
+
+class SharedProvider(WithoutDetectionAtFork, TracerProvider):
+    def __init__(self, resource: Callable[[], Resource], sampler: Sampler, limits: SpanLimits) -> None:
+        self._current_resource = resource
+        self._limits = limits  # every tracer holds this very object
+        self._handed_out: dict[Tracer, tuple[Any, ...]] = {}
+        self._successor: trace.TracerProvider | None = None
+        super().__init__(sampler, resource(), id_generator=_SystemIds(), span_limits=limits)
+
+    @property
+    def resource(self) -> Resource:
+        return self._current_resource()
+
+    def get_tracer(
+        self,
+        instrumenting_module_name: str,
+        instrumenting_library_version: str | None = None,
+        schema_url: str | None = None,
+        attributes: Attributes = None,
+        **_unused: object,
+    ) -> trace.Tracer:
+        scope = instrumenting_module_name, instrumenting_library_version, schema_url, attributes
+        if self._successor:
+            return self._successor.get_tracer(*scope)
+        tracer = super().get_tracer(*scope)
+        if isinstance(tracer, Tracer):
+            self._handed_out[tracer] = scope
+        return tracer
+
+    def reconfigure(self, resource: Callable[[], Resource], sampler: Sampler, limits: SpanLimits) -> None:
+        self._current_resource, self.sampler = resource, sampler
+        vars(self._limits).update(vars(limits))
+        self._update_tracers()
+
+    def give_way_to(self, successor: trace.TracerProvider) -> None:
+        """From now on, even the tracers that are already out make the application's spans."""
+        self._successor = successor
+        for tracer, scope in list(self._handed_out.items()):
+            tracer.start_span = successor.get_tracer(*scope).start_span  # type: ignore[method-assign]
+
+    def forked(self) -> None:
+        self._update_tracers()
+
+    def _update_tracers(self) -> None:
+        for tracer in list(self._handed_out):
+            tracer.resource, tracer.sampler = self.resource, self.sampler

@@ -1,0 +1,172 @@
+"""One session's part in OpenTelemetry's tracing, with a provider of ours or beside the application's."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanLimits, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.sampling import Sampler
+from opentelemetry.util.types import AttributeValue
+
+from otelprof._export import sdk_internals
+from otelprof._export.tracing import resources
+from otelprof._export.tracing.limits import limits_from_environment
+from otelprof._export.tracing.processors import Processors, ProcessorSink
+from otelprof._export.tracing.provider import SharedProvider
+from otelprof._export.tracing.sampling import native_rule, sampler_from_environment
+from otelprof._regions.region import active_recorder
+from otelprof._run.sinks import SpanSink
+from otelprof.settings import SettingError, Settings
+
+if TYPE_CHECKING:
+    from otelprof._regions.recorder import Recorder
+
+
+class Tracing:
+    current: ClassVar["Tracing | None"] = None
+    _ours: ClassVar[SharedProvider | None] = None
+    _tapped: ClassVar[list[object]] = []  # a processor cannot be taken off a provider, so each gets only one
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        resource: Resource | None,
+        sampler: Sampler | None,
+        span_processors: Sequence[SpanProcessor],
+        process_attributes: Mapping[str, AttributeValue],
+    ) -> None:
+        _check_arguments(resource, sampler, span_processors)
+        theirs = _applications_provider()
+        self.processors = Processors(span_processors)
+        self.flush: Callable[[float], bool] = lambda seconds: True  # the session's, for our provider's force_flush
+        self._given_sampler = sampler
+        self._choose_rules(theirs)
+        self._pid = os.getpid()
+        given = theirs.resource if theirs else None, resource
+        self._resource = resources.build_resource(settings, given, process_attributes)
+        self._provider = theirs or self._set_up_our_provider()
+        self._join_global_provider()
+        Tracing.current = self
+
+    @property
+    def provider(self) -> TracerProvider:
+        return _applications_provider() or self._provider
+
+    def resource(self) -> Resource:
+        if self._pid != os.getpid():
+            self._resource, self._pid = resources.after_fork(self._resource), os.getpid()
+        return self._resource
+
+    def encoded_resource(self) -> bytes:
+        return resources.encode_resource(self.resource())
+
+    def attach(self, recorder: "Recorder") -> None:
+        rule = native_rule(self._sampler)
+        recorder.sampler = None if rule else self._sampler
+        if rule:
+            recorder.ratio_bound, recorder.follows_remote = rule
+        recorder.set_limits(self._limits)
+        recorder.on_start = self.processors.on_start if self.processors.watching_starts else None
+
+    def processor_sink(self) -> SpanSink | None:
+        """Closing it shuts the processors down, which takes as long as they like."""
+        return ProcessorSink(self.processors.all) if self.processors.all else None
+
+    def close(self) -> None:
+        if Tracing.current is self:
+            Tracing.current = None
+
+    def _choose_rules(self, theirs: TracerProvider | None) -> None:
+        self._sampler = self._given_sampler or (theirs.sampler if theirs else sampler_from_environment())
+        their_limits = theirs and sdk_internals.limits_of(theirs)
+        self._limits = their_limits if isinstance(their_limits, SpanLimits) else limits_from_environment()
+
+    def _set_up_our_provider(self) -> SharedProvider:
+        if Tracing._ours is None:
+            Tracing._ours = SharedProvider(self.resource, self._sampler, self._limits)
+            Tracing._ours.add_span_processor(_Feed())
+        else:
+            Tracing._ours.reconfigure(self.resource, self._sampler, self._limits)
+        return Tracing._ours
+
+    def _join_global_provider(self) -> None:
+        provider = trace.get_tracer_provider()
+        if isinstance(provider, trace.ProxyTracerProvider):
+            sdk_internals.stand_in_as_global(self._provider, on_replaced=Tracing._give_way)
+        elif provider is not Tracing._ours and provider not in Tracing._tapped:
+            Tracing._tapped.append(provider)
+            if add_span_processor := getattr(provider, "add_span_processor", None):
+                add_span_processor(_Tap())
+
+    @staticmethod
+    def _give_way() -> None:
+        """The application has set a provider after ours."""
+        provider = trace.get_tracer_provider()
+        if provider is Tracing._ours or isinstance(provider, trace.ProxyTracerProvider):
+            return
+        if Tracing._ours:
+            Tracing._ours.give_way_to(provider)
+            Tracing._ours = None
+        if tracing := Tracing.current:
+            tracing._join_global_provider()
+            tracing._choose_rules(_applications_provider())
+            if recorder := active_recorder():
+                tracing.attach(recorder)
+
+
+class _Tap(SpanProcessor):
+    """On the application's provider, which exports its own spans: copies them to the session's file."""
+
+    copy_only = True
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        if span.context.trace_flags.sampled and (recorder := active_recorder()):
+            recorder.sdk_span_started(span, self.copy_only)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if span.context.trace_flags.sampled and (recorder := active_recorder()):
+            recorder.sdk_span_ended(span, self.copy_only)
+
+
+class _Feed(_Tap):
+    """On our provider: its spans go wherever regions go."""
+
+    copy_only = False
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        super().on_start(span, parent_context)
+        if tracing := Tracing.current:
+            tracing.processors.on_start(span, parent_context)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        super().on_end(span)
+        # Processors see spans that are recorded but not sampled; the spool does not.
+        if not span.context.trace_flags.sampled and (tracing := Tracing.current):
+            tracing.processors.on_end(span)
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        tracing = Tracing.current
+        return tracing is None or tracing.flush(timeout_millis / 1000)
+
+
+def _applications_provider() -> TracerProvider | None:
+    provider = trace.get_tracer_provider()
+    return provider if isinstance(provider, TracerProvider) and not isinstance(provider, SharedProvider) else None
+
+
+def _check_arguments(resource: object, sampler: object, span_processors: object) -> None:
+    if not isinstance(resource, Resource | None):
+        raise SettingError(f"resource must be an SDK Resource, as made by Resource.create({{...}}), not {resource!r}")
+    if sampler is not None and (isinstance(sampler, type) or not hasattr(sampler, "should_sample")):
+        raise SettingError(f"sampler must be an SDK Sampler, such as ParentBasedTraceIdRatio(0.1), not {sampler!r}")
+    if not isinstance(span_processors, Sequence) or not all(
+        hasattr(each, "on_start") and hasattr(each, "on_end") and not isinstance(each, type) for each in span_processors
+    ):
+        raise SettingError(
+            "span_processors must be a list of SDK SpanProcessors, such as [BatchSpanProcessor(exporter)], "
+            f"not {span_processors!r}"
+        )

@@ -1,0 +1,1 @@
+"""Forks, descriptors and threads, in forms that are safe inside somebody else's process."""

@@ -1,0 +1,20 @@
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+
+@cython.final
+cdef class Descriptor:
+    cdef int number
+    cdef uint32_t serial
+    cdef uint64_t device
+    cdef uint64_t inode
+    cdef uint64_t generation
+    cdef bytes path
+    cdef const char* reopen_path
+    cdef int reopen_flags
+    cdef object __weakref__
+
+    cdef int get(self) noexcept nogil
+    cdef bint _is_ours(self) noexcept nogil
+    cdef int _take(self, int number) noexcept nogil
+    cpdef void close(self) noexcept nogil

@@ -1,0 +1,196 @@
+"""Descriptors that stay ours. A program may close any number, as a daemon does, and open a file of its own there.
+
+Each is checked before it is used or closed. It is also moved to a high number, which the program's next files do not
+get, so that none of them can come between the check and the use. A forked child closes its copies at once.
+"""
+
+import os
+
+cimport cython
+from libc.errno cimport EBADF, EMFILE, errno
+from posix cimport fcntl, unistd
+from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
+from posix.stat cimport fstat, struct_stat
+
+from otelprof._guest.forks cimport generation, in_every_child
+
+cdef extern from "<dirent.h>" nogil:
+    """
+    #include <fcntl.h>
+    #include <sys/socket.h>
+    /* Perf events, epoll and the like all share one inode, so on Linux each open file gets a mark instead: the signal
+       for asynchronous I/O, which none of ours uses. */
+    #ifdef __linux__
+    #define set_mark(fd) (fcntl(fd, F_SETSIG, 61) == 0)
+    #define has_mark(fd) (fcntl(fd, F_GETSIG) == 61)
+    #else
+    #define set_mark(fd) 0
+    #define has_mark(fd) 0
+    #endif
+    #define next_serial(p) __atomic_add_fetch(p, 1, __ATOMIC_RELAXED)
+    """
+    bint set_mark(int)
+    bint has_mark(int)
+    uint32_t next_serial(uint32_t*)
+    int socket(int, int, int)
+    int openat(int, const char*, int, int)
+    enum:
+        AT_FDCWD, F_DUPFD_CLOEXEC, O_CLOEXEC
+    ctypedef struct DIR
+    struct dirent:
+        char d_name[1]
+    DIR* fdopendir(int)
+    dirent* readdir(DIR*)
+    int closedir(DIR*)
+
+cdef enum:
+    MAX_NUMBER = 1 << 20
+    USUAL_LIMIT = 1024  # a higher number would only make the kernel's table larger
+
+cdef struct Entry:
+    uint32_t serial  # of the Descriptor that has this number, or 0
+    uint32_t identity  # of its file, or 0 if that is marked
+
+cdef Entry _entries[MAX_NUMBER]
+cdef int _end_of_entries = 0
+cdef uint32_t _serials = 0
+
+
+cdef uint32_t _identity(const struct_stat* status) noexcept nogil:
+    return (<uint64_t>status.st_ino ^ <uint64_t>status.st_dev << 40) * 0x9E3779B97F4A7C15ULL >> 32 | 1
+
+
+cdef bint _is_unchanged(int number) noexcept nogil:
+    cdef struct_stat status
+    if not _entries[number].identity:
+        return has_mark(number)
+    return fstat(number, &status) == 0 and _identity(&status) == _entries[number].identity
+
+
+cdef void _close_in_child() noexcept:
+    for number in range(_end_of_entries):
+        if _entries[number].serial:
+            if _is_unchanged(number):
+                unistd.close(number)
+            _entries[number].serial = 0
+
+
+in_every_child(_close_in_child)
+
+
+cdef _error(name=None):
+    cdef int code = errno
+    return OSError(code, os.strerror(code)) if name is None else OSError(code, os.strerror(code), os.fspath(name))
+
+
+@cython.final
+cdef class Descriptor:
+    """Takes over a descriptor that was just opened; its number changes.
+
+    The ways of opening here keep the GIL, so that no Python thread can close the first number and use it again.
+    """
+
+    def __cinit__(self, int number):
+        self.number, self.generation = -1, generation()
+        if self._take(number) < 0:
+            raise _error()
+
+    def __dealloc__(self):
+        self.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    @staticmethod
+    def open(path, int flags, int mode=0o600, Descriptor folder=None):
+        cdef bytes name = os.fsencode(path)
+        cdef int number = openat(AT_FDCWD if folder is None else folder.fileno(), name, flags | O_CLOEXEC, mode)
+        if number < 0:
+            raise _error(path)
+        return Descriptor(number)
+
+    @staticmethod
+    def socket(int family, int type):
+        return Descriptor(socket(family, type, 0))
+
+    def reopen_from(self, path, int flags):
+        """If the program closes it, it is opened again from this path, so long as that is the same file. Call once."""
+        self.path = os.fsencode(path)
+        self.reopen_flags, self.reopen_path = flags, self.path
+
+    def fileno(self):
+        """The number, for use at once. Raises OSError if it is closed, or no longer ours."""
+        cdef int number = self.get()
+        if number < 0:
+            raise OSError(EBADF, "The descriptor has been closed")
+        return number
+
+    @property
+    def is_open(self):
+        return self.get() >= 0
+
+    def names(self):
+        """What is in this folder."""
+        cdef int number = openat(self.fileno(), b".", fcntl.O_RDONLY | O_CLOEXEC, 0)
+        cdef DIR* listing = NULL if number < 0 else fdopendir(number)
+        cdef dirent* entry
+        cdef list found = []
+        if listing == NULL:
+            error = _error()
+            unistd.close(number)
+            raise error
+        try:
+            while (entry := readdir(listing)) != NULL:
+                found.append(<bytes>(<char*>entry.d_name))
+        finally:
+            closedir(listing)
+        return [os.fsdecode(name) for name in found if name not in (b".", b"..")]
+
+    cpdef void close(self) noexcept nogil:
+        self.reopen_path = NULL
+        if self._is_ours():
+            _entries[self.number].serial = 0
+            unistd.close(self.number)
+        self.number = -1
+
+    cdef int get(self) noexcept nogil:
+        """The number, or -1."""
+        cdef struct_stat status
+        if self._is_ours():
+            return self.number
+        if self.reopen_path == NULL or self.generation != generation():
+            return -1
+        cdef int number = openat(AT_FDCWD, self.reopen_path, self.reopen_flags | O_CLOEXEC, 0)
+        if fstat(number, &status) == 0 and status.st_ino == self.inode and status.st_dev == self.device:
+            return self._take(number)
+        unistd.close(number)
+        return -1
+
+    cdef bint _is_ours(self) noexcept nogil:
+        return self.number >= 0 and _entries[self.number].serial == self.serial and _is_unchanged(self.number)
+
+    cdef int _take(self, int number) noexcept nogil:
+        global errno, _end_of_entries
+        cdef struct_stat status
+        cdef rlimit limit
+        if number < 0 or fstat(number, &status) != 0:
+            return -1
+        getrlimit(RLIMIT_NOFILE, &limit)
+        cdef int high = fcntl.fcntl(number, F_DUPFD_CLOEXEC, <int>min(limit.rlim_cur, USUAL_LIMIT) * 3 // 4)
+        if high >= 0:
+            unistd.close(number)
+            number = high
+        if number >= MAX_NUMBER:
+            unistd.close(number)
+            errno = EMFILE
+            return -1
+        self.device, self.inode, self.serial = status.st_dev, status.st_ino, next_serial(&_serials)
+        _entries[number] = Entry(self.serial, _identity(&status))
+        if set_mark(number):
+            _entries[number].identity = 0
+        _end_of_entries = max(_end_of_entries, number + 1)
+        self.number = number
+        return number

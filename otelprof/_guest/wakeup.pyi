@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class Wakeup:
+    def notify(self) -> None: ...
+    def wait(self, seconds: float) -> bool: ...

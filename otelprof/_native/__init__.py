@@ -1,1 +1,0 @@
-"""The compiled parts. Nothing here is public."""

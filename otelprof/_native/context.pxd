@@ -1,8 +1,0 @@
-from otelprof._native.span cimport Span
-
-cpdef object get_context()
-cpdef int set_context(context) except -1
-cpdef object live_span()
-cdef object live_span_in(context)
-cdef int make_current(Span span) except -1
-cdef int leave(Span span) except -1

@@ -1,3 +1,0 @@
-from otelprof._native.recorder import Recorder
-
-def end_open_regions(recorder: Recorder) -> None: ...

@@ -1,9 +1,0 @@
-from collections.abc import Iterable
-
-from otelprof._native.span_table import SpanTable
-
-def resolve(table: SpanTable) -> tuple[int, int, int]: ...
-def select(
-    table: SpanTable, start: int, end: int, min_duration: int, names: bytes, origins: bytes, trace_ids: Iterable[bytes]
-) -> None: ...
-def find_early_children(table: SpanTable) -> dict[tuple[int, int], tuple[int, int]]: ...

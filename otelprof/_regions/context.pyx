@@ -1,0 +1,208 @@
+"""Making a region OpenTelemetry's current span, and undoing that whatever the order of exits."""
+
+import gc
+from contextvars import ContextVar, copy_context
+
+from opentelemetry import context as context_api
+from opentelemetry.context import Context
+from opentelemetry.trace import INVALID_SPAN, set_span_in_context
+
+from cpython.dict cimport PyDict_DelItem, PyDict_SetItem, PyDict_Update
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_XDECREF
+
+from otelprof._regions.span cimport IS_ABANDONED, IS_ENTERED, Span
+
+cdef extern from "Python.h":
+    int PyContextVar_Get(object, PyObject*, PyObject**) except -1
+    object PyContextVar_Set(object, object)
+    int PyContext_Enter(object) except -1
+    int PyContext_Exit(object) except -1
+    void* PyThreadState_Get()
+    int PyGC_Disable()
+    int PyGC_Enable()
+    const long PY_VERSION_HEX
+    PyObject* find "PyDict_GetItemWithError"(PyObject*, object)
+    Py_ssize_t size_of "PyDict_GET_SIZE"(PyObject*)
+    Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
+    bint is_dict "PyDict_Check"(PyObject*)
+
+cdef extern from "ownership.h":
+    void* running_context()
+    bint is_only_in_running_context(PyObject*)
+
+
+def _find_variable():
+    token = context_api.attach(context_api.get_current())
+    context_api.detach(token)
+    return getattr(token, "var", None)
+
+
+# Under OTEL_PYTHON_CONTEXT the context may be kept some other way; regions then nest only with each other.
+SHARES_CONTEXT = isinstance(_find_variable(), ContextVar)
+
+cdef object EMPTY = Context()
+cdef object VARIABLE = _find_variable() if SHARES_CONTEXT else ContextVar("otelprof")
+cdef object SPAN_KEY = next(iter(set_span_in_context(INVALID_SPAN, EMPTY)))
+
+# Before Python 3.12, a collection can start in the middle of setting a context variable, and the interpreter crashes if
+# a finalizer then sets one too. So no collection starts while we set ours, and a region in a finalizer gets a copy of
+# the context, which is thrown away when the collection ends.
+cdef bint COLLECTS_ANYWHERE = PY_VERSION_HEX < 0x030C0000
+cdef void* collecting_thread = NULL
+cdef void* interrupted_context = NULL
+cdef object finalizers_context = None
+
+
+def _collection_starts(phase, _):
+    global collecting_thread, interrupted_context
+    if phase == "start":
+        collecting_thread, interrupted_context = PyThreadState_Get(), running_context()
+        if gc.callbacks[-1] is not _collection_stops:  # the program's own callbacks may have regions too
+            _forget_callback(_collection_stops)
+            gc.callbacks.append(_collection_stops)
+
+
+def _collection_stops(phase, _):
+    global collecting_thread, finalizers_context
+    if phase == "stop":
+        context, finalizers_context, collecting_thread = finalizers_context, None, NULL
+        if context is not None:
+            PyContext_Exit(context)
+
+
+cdef _forget_callback(callback):
+    if callback in gc.callbacks:
+        gc.callbacks.remove(callback)
+
+
+def watch_collections():
+    """For good: a generator may hold a region long after its session."""
+    if COLLECTS_ANYWHERE and _collection_starts not in gc.callbacks:
+        gc.callbacks.insert(0, _collection_starts)
+
+
+cdef inline int _isolate_finalizers() except -1:
+    global finalizers_context
+    if collecting_thread != NULL and collecting_thread == PyThreadState_Get():
+        if finalizers_context is None and running_context() == interrupted_context:
+            finalizers_context = copy_context()
+            PyContext_Enter(finalizers_context)
+    return 0
+
+
+cdef inline PyObject* _peek() except NULL:
+    """The current context, borrowed, so that its reference count says who else holds it."""
+    cdef PyObject* context
+    PyContextVar_Get(VARIABLE, <PyObject*>EMPTY, &context)
+    Py_XDECREF(context)
+    return context if is_dict(context) else <PyObject*>EMPTY
+
+
+cpdef object get_context():
+    return <object>_peek()
+
+
+cpdef int set_context(context) except -1:
+    _isolate_finalizers()
+    replaced = get_context()  # held, so that nothing is finalized while the collector is off
+    cdef bint was_collecting = COLLECTS_ANYWHERE and PyGC_Disable()
+    try:
+        PyContextVar_Set(VARIABLE, context)
+    finally:
+        if was_collecting:
+            PyGC_Enable()
+    del replaced
+    return 0
+
+
+cdef inline object _span_in(PyObject* context):
+    cdef PyObject* found = find(context, SPAN_KEY) if size_of(context) else NULL
+    return None if found == NULL else <object>found
+
+
+cdef inline bint _is_abandoned(span) noexcept:
+    return span is not None and isinstance(span, Span) and (<Span>span).marks & IS_ABANDONED
+
+
+cdef inline object _live(span):
+    """A region that has been exited elsewhere stands for the span that was current before it."""
+    while _is_abandoned(span):
+        span = (<Span>span).outer_span
+    return span
+
+
+cpdef object live_span():
+    return _live(_span_in(_peek()))
+
+
+cdef object live_span_in(context):
+    return _live(_span_in(<PyObject*>context))
+
+
+cdef int _set_with_span(others, span) except -1:
+    context = Context()
+    if others is not None:
+        PyDict_Update(context, others)
+    if span is not None:
+        PyDict_SetItem(context, SPAN_KEY, span)
+    elif _span_in(<PyObject*>context) is not None:
+        PyDict_DelItem(context, SPAN_KEY)
+    return set_context(context)
+
+
+cdef int make_current(Span span) except -1:
+    _isolate_finalizers()
+    cdef PyObject* context = _peek()
+    span.outer_span = _span_in(context)
+    span.marks |= IS_ENTERED
+    if size_of(context) != (span.outer_span is not None) or (reference_count(context) > 1 and size_of(context)):
+        # It holds more than a span, or someone may look for this very object afterwards.
+        span.outer_context = <object>context
+    elif is_only_in_running_context(context):
+        span.task = running_context()
+        return PyDict_SetItem(<object>context, SPAN_KEY, span)
+    _set_with_span(span.outer_context, span)
+    span.task = running_context()
+    return 0
+
+
+cdef int leave(Span span) except -1:
+    _isolate_finalizers()
+    span.marks &= ~IS_ENTERED
+    outer_span = _live(span.outer_span)
+    cdef PyObject* context = _peek()
+    # A task that closes another's generator has a copy of its context, and can restore only the copy.
+    if _span_in(context) is not span or span.task != running_context():
+        span.outer_span = outer_span
+        is_restored = _is_only_hidden(span, _span_in(context))
+        if is_restored:
+            _restore(span, outer_span)
+        if not is_restored or span.task != running_context():
+            span.marks |= IS_ABANDONED
+        span.outer_context = None
+        return 0
+    if span.outer_context is not None or size_of(context) != 1 or not is_only_in_running_context(context):
+        _restore(span, outer_span)
+        span.outer_context = None
+    elif outer_span is None:
+        PyDict_DelItem(<object>context, SPAN_KEY)
+    else:
+        PyDict_SetItem(<object>context, SPAN_KEY, outer_span)
+    span.outer_span = None
+    return 0
+
+
+cdef int _restore(Span span, outer_span) except -1:
+    if span.outer_context is not None and _span_in(<PyObject*>span.outer_context) is outer_span:
+        return set_context(span.outer_context)
+    return _set_with_span(span.outer_context, outer_span)
+
+
+cdef bint _is_only_hidden(Span span, current) noexcept:
+    """Whether all that is in front of the span are regions that were exited elsewhere, or left in paused generators."""
+    while current is not span:
+        if not isinstance(current, Span) or ((<Span>current).frame == span.frame and not _is_abandoned(current)):
+            return False
+        current = (<Span>current).outer_span
+    return True

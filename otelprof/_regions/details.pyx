@@ -1,0 +1,191 @@
+"""Encoding the fields of a span that its fixed record does not hold, and the whole of an SDK span."""
+
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from otelprof._regions.attributes cimport (
+    Limits, clean_name, clean_text, put_attribute, put_attributes, put_text, update_clean,
+)
+from otelprof._spool.wire cimport (
+    SPAN_ATTRIBUTES, SPAN_DROPPED_ATTRIBUTES, SPAN_DROPPED_EVENTS, SPAN_DROPPED_LINKS, SPAN_END, SPAN_EVENTS,
+    SPAN_FLAGS, SPAN_KIND, SPAN_LINKS, SPAN_NAME, SPAN_PARENT_ID, SPAN_START, SPAN_STATUS, SPAN_TRACE_STATE, Buffer,
+    buffer_free, buffer_init, close_message, has_room, open_message, put_bytes, put_count, put_fixed32, put_fixed64,
+    put_raw, put_varint, remoteness_flags, take_bytes, varint_size, write_varint,
+)
+
+cdef Limits UNLIMITED = Limits()  # the SDK has applied its own
+UNLIMITED.attributes = UNLIMITED.event_attributes = UNLIMITED.link_attributes = UNLIMITED.value_length
+
+
+cdef bytes encode_event(name, attributes, time, Limits limits, Py_ssize_t dropped):
+    cdef dict cleaned = {}
+    cdef str text = clean_name(name)
+    cdef uint64_t time_ns = time
+    cdef Buffer out
+    dropped += update_clean(cleaned, attributes, limits.event_attributes, limits.value_length)
+    buffer_init(&out)
+    start = open_message(&out, SPAN_EVENTS)
+    put_fixed64(&out, 1, time_ns)
+    put_text(&out, 2, text)
+    put_attributes(&out, 3, cleaned)
+    put_count(&out, 4, dropped)
+    close_message(&out, start)
+    return take_bytes(&out)
+
+
+cdef bytes encode_link(context, attributes, Limits limits, Py_ssize_t dropped):
+    cdef dict cleaned = {}
+    cdef Buffer out
+    dropped += update_clean(cleaned, attributes, limits.link_attributes, limits.value_length)
+    buffer_init(&out)
+    try:
+        start = open_message(&out, SPAN_LINKS)
+        _put_ids(&out, context)
+        put_attributes(&out, 4, cleaned)
+        put_count(&out, 5, dropped)
+        put_fixed32(&out, 6, remoteness_flags(context.is_remote))
+        close_message(&out, start)
+        return take_bytes(&out)
+    finally:
+        buffer_free(&out)
+
+
+cdef void _put_ids(Buffer* out, context) except *:
+    """Spans and links both begin with these three fields."""
+    cdef bytes trace_id = context.trace_id.to_bytes(16, "big"), span_id = context.span_id.to_bytes(8, "big")
+    put_bytes(out, 1, <const char*>trace_id, 16)
+    put_bytes(out, 2, <const char*>span_id, 8)
+    if context.trace_state:
+        put_text(out, SPAN_TRACE_STATE, clean_text(context.trace_state.to_header()))
+
+
+cdef void put_status(Buffer* out, uint32_t code, str description) noexcept:
+    if code:
+        start = open_message(out, SPAN_STATUS)
+        if description:
+            put_text(out, 2, description)
+        put_count(out, 3, code)
+        close_message(out, start)
+
+
+cdef dict describe_exception(exception):
+    import traceback
+
+    kind = type(exception)
+    try:
+        stacktrace = "".join(traceback.format_exception(exception))
+    except Exception:
+        stacktrace = ""
+    module = getattr(kind, "__module__", None)
+    return {
+        "exception.type": kind.__qualname__ if module in (None, "builtins") else f"{module}.{kind.__qualname__}",
+        "exception.message": clean_text(exception),
+        "exception.stacktrace": stacktrace,
+    }
+
+
+cdef bytes encode_scope(scope):
+    """The fields of a ScopeSpans, less its spans."""
+    cdef dict attributes = {}
+    cdef Buffer out
+    if scope is None:
+        return b""
+    update_clean(attributes, scope.attributes, UNLIMITED.attributes, UNLIMITED.value_length)
+    name, version, schema_url = [clean_text(text or "") for text in (scope.name, scope.version, scope.schema_url)]
+    buffer_init(&out)
+    start = open_message(&out, 1)
+    put_text(&out, 1, name)
+    put_text(&out, 2, version)
+    put_attributes(&out, 3, attributes)
+    close_message(&out, start)
+    put_text(&out, 3, schema_url)
+    return take_bytes(&out)
+
+
+cdef bytes encode_sdk_span(span, end_time, dict attributes):
+    """Adds the span's own attributes to `attributes`."""
+    cdef Buffer out
+    cdef bytes field
+    parent, status = span.parent, span.status
+    update_clean(attributes, span.attributes, UNLIMITED.attributes, UNLIMITED.value_length)
+    buffer_init(&out)
+    try:
+        _put_ids(&out, span.context)
+        if parent is not None:
+            field = parent.span_id.to_bytes(8, "big")
+            put_bytes(&out, SPAN_PARENT_ID, <const char*>field, 8)
+        put_text(&out, SPAN_NAME, clean_name(span.name))
+        put_varint(&out, SPAN_KIND, span.kind.value + 1)
+        put_fixed64(&out, SPAN_START, span.start_time)
+        put_fixed64(&out, SPAN_END, end_time)
+        put_attributes(&out, SPAN_ATTRIBUTES, attributes)
+        put_count(&out, SPAN_DROPPED_ATTRIBUTES, span.dropped_attributes)
+        for event in span.events:
+            field = encode_event(event.name, event.attributes, event.timestamp, UNLIMITED, event.dropped_attributes)
+            put_raw(&out, <const char*>field, len(field))
+        put_count(&out, SPAN_DROPPED_EVENTS, span.dropped_events)
+        for link in span.links:
+            field = encode_link(link.context, link.attributes, UNLIMITED, link.dropped_attributes)
+            put_raw(&out, <const char*>field, len(field))
+        put_count(&out, SPAN_DROPPED_LINKS, span.dropped_links)
+        put_status(&out, status.status_code.value, clean_text(status.description or ""))
+        put_fixed32(&out, SPAN_FLAGS, remoteness_flags(parent is not None and parent.is_remote))
+        return take_bytes(&out)
+    finally:
+        buffer_free(&out)
+
+
+cdef void put_unless_set(Buffer* out, dict ours, dict theirs) noexcept:
+    for key, value in ours.items():
+        if key not in theirs:
+            put_attribute(out, SPAN_ATTRIBUTES, key, value)
+
+
+cdef Py_ssize_t put_each(Buffer* out, list fields, bint with_details) noexcept:
+    """Returns how many it left out."""
+    if fields is None:
+        return 0
+    if not with_details:
+        return len(fields)
+    for field in fields:
+        put_raw(out, <const char*><bytes>field, len(<bytes>field))
+    return 0
+
+
+cdef void put_readings(Buffer* out, tuple names, Readings* readings) noexcept:
+    cdef int bit
+    for bit in range(len(names)):
+        if readings.present >> bit & 1:
+            _put_reading(out, <str>names[bit], readings.values[bit])
+    if readings.estimated & readings.present:
+        attribute = _open_attribute(out, "perf.estimated")
+        value = open_message(out, 2)
+        array = open_message(out, 5)
+        for bit in range(len(names)):
+            if (readings.estimated & readings.present) >> bit & 1:
+                item = open_message(out, 1)
+                put_text(out, 1, names[bit])
+                close_message(out, item)
+        close_message(out, array)
+        close_message(out, value)
+        close_message(out, attribute)
+
+
+cdef inline void _put_reading(Buffer* out, str key, uint64_t value) noexcept:
+    """An integer attribute in one pass. Its key is ASCII and at most 110 characters, so each length is one byte."""
+    cdef size_t key_size = PyUnicode_GET_LENGTH(key), value_size = varint_size(value)
+    cdef char* at
+    if has_room(out, key_size + 17):
+        at = out.data + out.size
+        at[0], at[1], at[2], at[3] = SPAN_ATTRIBUTES << 3 | 2, key_size + value_size + 5, 1 << 3 | 2, key_size
+        memcpy(at + 4, PyUnicode_DATA(key), key_size)
+        at += 4 + key_size
+        at[0], at[1], at[2] = 2 << 3 | 2, value_size + 1, 3 << 3
+        out.size = write_varint(at + 3, value) - out.data
+
+
+cdef inline size_t _open_attribute(Buffer* out, str key) noexcept:
+    start = open_message(out, SPAN_ATTRIBUTES)
+    put_text(out, 1, key)
+    return start

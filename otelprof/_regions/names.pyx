@@ -1,0 +1,236 @@
+"""What many records share, worked out once: a region's name and source, a counter's name, a thread."""
+
+import threading
+
+cimport cython
+from cpython.dict cimport PyDict_GetItem, PyDict_Next
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport PyObject
+
+from otelprof._regions.attributes cimport clean_name, clean_text, encode_attributes
+from otelprof._spool.layout cimport BLOB_BYTES, MAX_NAMES, CounterEntry, RegionEntry
+from otelprof._spool.spool cimport Spool
+
+from otelprof import _notices
+
+cdef extern from "Python.h":
+    unsigned long long thread_state_id "PyThreadState_GetID"(void*)
+    void* PyThreadState_Get()
+
+cdef enum:
+    MAX_CACHED = 10000  # a program may make up names without end
+    MAX_CACHED_LENGTH = 1024
+    RECENT_SITES = 256
+
+
+@cython.final
+cdef class Source:
+    """Stands for the name of a region that is named after its place in the code."""
+
+    def __init__(self, name, function, path, line):
+        self.name = clean_name(name)
+        self.attributes = {"code.function.name": clean_text(function)}
+        if path is not None:
+            self.attributes.update({"code.file.path": clean_text(path), "code.line.number": int(line)})
+
+    def __reduce__(self):
+        place = self.attributes.get("code.file.path"), self.attributes.get("code.line.number")
+        return Source, (self.name, self.attributes["code.function.name"], *place)
+
+
+cdef class Shared:
+    pass
+
+
+@cython.final
+cdef class Site(Shared):
+    pass
+
+
+@cython.final
+cdef class Thread(Shared):
+    pass
+
+
+@cython.final
+cdef class Lease:
+    """Goes when its thread does, and lets go of the thread's variables: from Python 3.14 its context is one."""
+
+    cdef Thread thread
+
+    def __cinit__(self, Thread thread):
+        self.thread = thread
+
+    def __dealloc__(self):
+        if self.thread is not None:
+            self.thread.variables = {}
+
+
+@cython.final
+cdef class Counter:
+    pass
+
+
+cdef inline size_t _recent_index(name) noexcept:
+    cdef size_t address = <size_t><PyObject*>name
+    return (address >> 4 ^ address >> 12) % RECENT_SITES
+
+
+cdef inline bint _has_same_name(Thread thread) noexcept:
+    """Far cheaper than asking the thread, and harmless if `_name` moves or goes away."""
+    cdef Py_ssize_t position = thread.name_position
+    cdef PyObject* name
+    return PyDict_Next(thread.variables, &position, NULL, &name) and name == <PyObject*>thread.name_seen
+
+
+cdef void _note_name(Thread thread) noexcept:
+    cdef Py_ssize_t position = 0
+    cdef PyObject* key
+    cdef PyObject* value
+    thread.name_position = 0
+    while PyDict_Next(thread.variables, &position, &key, &value):
+        if type(<object>key) is str and <str>key == "_name":
+            thread.name_seen = <object>value
+            return
+        thread.name_position = position
+
+
+cdef void _share(Shared shared, Spool spool) noexcept:
+    # Half of the blobs are kept for the names that totals go by.
+    if spool.header.blob_bytes + len(shared.fields) < BLOB_BYTES // 2:
+        shared.blob = spool.add_blob(shared.fields, len(shared.fields))
+
+
+cdef _warn_of_overflow(str what, str name):
+    _notices.warn(
+        f"there is room for the metrics of {<int>MAX_NAMES} {what} names; {name[:80]!r} and later ones are counted "
+        f'under {what}="_overflow". The trace keeps every name. Put what varies in an attribute',
+        key=("overflow", what),
+    )
+
+
+@cython.final
+cdef class Names:
+    def __cinit__(self, Spool spool):
+        self.spool = spool
+        self.sites = {}
+        self.grouped_sites = {}
+        self.recent_sites = [None] * RECENT_SITES
+        self.totals = {"_overflow": <size_t>spool.regions.data}
+        self.counters = {}
+        self.threads = threading.local()
+
+    def select(self, selector):
+        self.selector = selector
+        cdef Site site
+        for sites in [self.sites, *self.grouped_sites.values()]:
+            for site in list(sites.values()):
+                site.is_selected = selector is None or selector(site.name, site.group)
+
+    def set_probe_factory(self, factory):
+        """Also lets go of every thread's probe."""
+        self.probe_factory = factory
+        self.last_thread_state = 0
+        self.threads, self.last_thread = threading.local(), None
+
+    cdef Site site(self, name, group):
+        cdef Site site = <Site>PyList_GET_ITEM(self.recent_sites, _recent_index(name))
+        if site is None or site.name_given is not name or site.group_given is not group:
+            site = self._find_site(name, group)
+        if site.totals == NULL and site.is_selected:
+            self.find_totals(site)
+        return site
+
+    cdef Site _find_site(self, name, group):
+        cdef PyObject* found = NULL
+        cdef dict sites = self.sites
+        if type(name) is not str and type(name) is not Source:
+            name = clean_name(name)
+        if group is not None:
+            group = clean_name(group)
+            sites = self.grouped_sites.get(group)
+        if sites is not None:
+            found = PyDict_GetItem(sites, name)
+        cdef Site site
+        if found != NULL:
+            site = self.recent_sites[_recent_index(name)] = <Site>found
+            site.name_given, site.group_given = name, group
+        else:
+            if type(name) is Source:
+                site = self.new_site((<Source>name).name, group, (<Source>name).attributes)
+            else:
+                site = self.new_site(name, group, {})
+            site.is_selected = self.selector is None or self.selector(site.name, group)
+            if self.site_count < (MAX_CACHED if len(site.name) <= MAX_CACHED_LENGTH else MAX_CACHED // 100):
+                self.site_count += 1
+                _share(site, self.spool)
+                sites = self.sites if group is None else self.grouped_sites.setdefault(group, {})
+                site = sites.setdefault(name, site)  # another thread may have been quicker
+        return site
+
+    cdef Site new_site(self, name, group, dict attributes):
+        cdef Site site = Site.__new__(Site)
+        site.name = clean_name(name)
+        site.utf8 = site.name.encode()
+        site.group = group
+        site.attributes = attributes if group is None else {**attributes, "otelprof.group": group}
+        site.fields = encode_attributes(site.attributes, site.name)
+        return site
+
+    cdef void find_totals(self, Site site) except *:
+        if site.name in self.totals:
+            site.totals = <RegionEntry*><size_t>self.totals[site.name]
+            return
+        site.totals = self.spool.add_region(site.utf8)
+        if site.totals != NULL:
+            self.totals[site.name] = <size_t>site.totals
+        else:
+            site.totals = <RegionEntry*>self.spool.regions.data
+            _warn_of_overflow("region", site.name)
+
+    cdef Counter counter(self, name):
+        if type(name) is not str:
+            name = clean_name(name)
+        cdef PyObject* found = PyDict_GetItem(self.counters, name)
+        if found != NULL:
+            return <Counter>found
+        cdef Counter counter = Counter.__new__(Counter)
+        counter.name = clean_name(name)
+        counter.utf8 = counter.name.encode()
+        counter.latest = self.spool.add_counter(counter.utf8)
+        if counter.latest == NULL:
+            counter.latest = <CounterEntry*>self.spool.counters.data
+            _warn_of_overflow("counter", counter.name)
+        else:
+            counter.blob = counter.latest.name
+            self.counters[name] = counter
+        return counter
+
+    cdef Thread thread(self):
+        cdef Thread thread = self.last_thread
+        if self.last_thread_state == thread_state_id(PyThreadState_Get()) and _has_same_name(thread):
+            return thread
+        thread = self._find_thread()
+        self.last_thread_state = 0
+        self.last_thread = thread
+        if self.last_thread is thread:  # releasing the one before may have let another thread run
+            self.last_thread_state = thread_state_id(PyThreadState_Get())
+        return thread
+
+    cdef Thread _find_thread(self):
+        cdef Lease lease = getattr(self.threads, "lease", None)
+        if lease is not None and lease.thread.variables.get("_name") is lease.thread.name_seen:
+            return lease.thread
+        current = threading.current_thread()
+        cdef Thread thread = Thread.__new__(Thread)
+        thread.variables = vars(current)
+        _note_name(thread)
+        thread.attributes = {"thread.id": threading.get_native_id(), "thread.name": clean_name(current.name)}
+        thread.fields = encode_attributes(thread.attributes, None)
+        _share(thread, self.spool)
+        self.threads.lease = Lease(thread)
+        if lease is not None:
+            thread.probe = lease.thread.probe
+        elif self.probe_factory is not None:
+            thread.probe = self.probe_factory()
+        return thread

@@ -1,0 +1,130 @@
+"""Giving a new region its trace, its parent and its sampling decision."""
+
+from opentelemetry import trace
+
+from libc.stdint cimport uint64_t
+
+from otelprof._regions.attributes cimport clean_text, update_clean
+from otelprof._regions.context cimport live_span, live_span_in
+from otelprof._spool.layout cimport REMOTE_PARENT
+from otelprof._regions.recorder cimport Recorder, next_id
+from otelprof._regions.span cimport IS_UNDER_THRESHOLD, OPEN, RANDOM_TRACE_ID, SAMPLED, Extras, Span, extras_of
+
+from otelprof import _notices
+
+cdef uint64_t LOW_BITS = 0xFFFFFFFFFFFFFFFF
+
+
+cdef int place(Span region, Recorder recorder) except -1:
+    if region.extras is None:
+        return _follow(region, recorder, live_span(), None)
+    return _place_as_asked(region, recorder)
+
+
+cdef inline int _follow(Span region, Recorder recorder, parent, context) except -1:
+    """`context` is for the sampler; None is the current one."""
+    if isinstance(parent, Span) and (<Span>parent).state >= OPEN:
+        return _inherit(region, <Span>parent)
+    if parent is not None and _adopt_parent(region, recorder, parent, context):
+        return 0
+    if recorder.default_parent is not None and _adopt_parent(region, recorder, recorder.default_parent, context):
+        return 0
+    return _start_trace(region, recorder, context)
+
+
+cdef int _place_as_asked(Span region, Recorder recorder) except -1:
+    context = region.extras.context_given
+    parent = live_span() if context is None else live_span_in(context)
+    if not region.extras.new_trace:
+        return _follow(region, recorder, parent, context)
+    # The link leads from the new trace back to the one that it was split from.
+    _start_trace(region, recorder, trace.set_span_in_context(trace.INVALID_SPAN, context))
+    if isinstance(parent, trace.Span) and region.trace_flags & SAMPLED:
+        origin = parent.get_span_context()
+        if origin.is_valid and origin.trace_flags.sampled:
+            extras_of(region).origin = origin
+    return 0
+
+
+cdef inline int _inherit(Span region, Span parent) except -1:
+    region.region.trace_high, region.region.trace_low = parent.region.trace_high, parent.region.trace_low
+    region.trace_flags = parent.trace_flags
+    region.epoch_offset = parent.epoch_offset
+    if parent.extras is not None and parent.extras.trace_state_header:
+        extras = extras_of(region)
+        extras.trace_state, extras.trace_state_header = parent.extras.trace_state, parent.extras.trace_state_header
+    while parent.marks & IS_UNDER_THRESHOLD:  # a task that starts after the region that made it was dropped
+        if parent.parent_region is None:
+            region.region.parent_id = parent.region.parent_id
+            region.region.record.flags |= parent.region.record.flags & REMOTE_PARENT
+            return 0
+        parent = parent.parent_region
+    region.region.parent_id = parent.region.span_id
+    region.parent_region = parent
+    return 0
+
+
+cdef bint _adopt_parent(Span region, Recorder recorder, parent, context) except -1:
+    """Continues the trace of a span that is not a region. False if it has none."""
+    try:
+        origin = parent.get_span_context()
+        if not origin.is_valid:
+            return False
+        region.region.trace_high, region.region.trace_low = origin.trace_id >> 64, origin.trace_id & LOW_BITS
+        region.region.parent_id = origin.span_id
+        region.trace_flags = origin.trace_flags & (SAMPLED | RANDOM_TRACE_ID)
+        _set_trace_state(region, origin.trace_state)
+    except Exception:
+        region.region.parent_id = 0
+        return False
+    region.epoch_offset = recorder.epoch_offset
+    if origin.is_remote:
+        region.region.record.flags |= REMOTE_PARENT
+        if parent is not recorder.default_parent and (recorder.sampler is not None or not recorder.follows_remote):
+            _sample(region, recorder, context)
+    return True
+
+
+cdef inline int _start_trace(Span region, Recorder recorder, context) except -1:
+    region.region.trace_high = next_id(&recorder.id_state[0])
+    region.region.trace_low = next_id(&recorder.id_state[1])
+    region.trace_flags = SAMPLED | RANDOM_TRACE_ID
+    region.epoch_offset = recorder.epoch_offset
+    if recorder.has_ratio or recorder.sampler is not None:
+        _sample(region, recorder, context)
+    return 0
+
+
+cdef int _sample(Span region, Recorder recorder, context) except -1:
+    cdef bint is_sampled = not recorder.has_ratio or region.region.trace_low < recorder.ratio
+    if recorder.sampler is not None:
+        try:
+            is_sampled = _ask_sampler(region, recorder, context)
+        except Exception as error:
+            _notices.report(f"the sampler raised {error!r}; such regions are kept", key="sampler")
+    region.trace_flags = region.trace_flags & ~SAMPLED | (SAMPLED if is_sampled else 0)
+    return 0
+
+
+cdef bint _ask_sampler(Span region, Recorder recorder, context) except -1:
+    cdef dict attributes = {}
+    cdef Extras extras = extras_of(region)
+    update_clean(attributes, region.attributes_given, recorder.limits.attributes, recorder.limits.span_value_length)
+    parent = live_span() if context is None else live_span_in(context)
+    result = recorder.sampler.should_sample(
+        trace.set_span_in_context(parent or trace.INVALID_SPAN, context),
+        <object>region.region.trace_high << 64 | region.region.trace_low,
+        region.site.name, region.kind, attributes, extras.links_given or (),
+    )
+    if result.trace_state is not None:
+        _set_trace_state(region, result.trace_state)
+    if result.attributes:
+        extras.sampler_attributes = dict(result.attributes)
+    return result.decision.is_sampled()
+
+
+cdef int _set_trace_state(Span region, trace_state) except -1:
+    if trace_state or region.extras is not None:
+        extras = extras_of(region)
+        extras.trace_state, extras.trace_state_header = trace_state, clean_text(trace_state.to_header())
+    return 0

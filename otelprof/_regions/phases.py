@@ -1,0 +1,156 @@
+"""Phases: regions that begin and end by name, in any order, within one thread or task."""
+
+import os
+import weakref
+from collections import Counter, deque
+from contextvars import ContextVar
+
+from otelprof import _notices
+from otelprof._regions.region import ProfilingRegion, active_recorder
+
+# A loop that lacks an end must not use up the memory.
+MAX_OPEN = 1000
+
+
+class _Phase(ProfilingRegion):
+    __slots__ = ("was_reported",)
+    _may_suspend = True  # tells back ends that it may overlap others
+    was_reported: bool
+
+
+class _OpenPhases:
+    """Those of one thread or task, oldest first."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.regions: list[_Phase] = []
+        self.pid = os.getpid()
+        self._token = _current.set(self)
+        _everyones.add(self)
+
+    def is_ours(self) -> bool:
+        """A new task inherits its maker's variables, but only the context that made a token can spend it."""
+        try:
+            _current.reset(self._token)
+        except (ValueError, RuntimeError):
+            return False
+        self._token = _current.set(self)
+        return True
+
+    def take(self, name: str) -> _Phase:
+        position = -1 if self.names[-1] == name else -1 - self.names[::-1].index(name)
+        del self.names[position]
+        return self.regions.pop(position)
+
+    def unended(self) -> list[_Phase]:
+        return [region for region in self.regions if _is_open(region)] if self.pid == os.getpid() else []
+
+    def __del__(self) -> None:
+        """Its thread or task is gone."""
+        for region in reversed(self.regions and self.unended()):
+            _give_up_on(region)
+
+
+_current: ContextVar[_OpenPhases] = ContextVar("otelprof.phases")
+_everyones: "weakref.WeakSet[_OpenPhases]" = weakref.WeakSet()
+# Phases that are off, paused or filtered are only counted, by name. A deque is a bounded count that needs no lock.
+_ends_due: dict[str, deque[None]] = {}
+
+
+def begin(name: str) -> None:
+    """Begins a region that lasts until `phase_end(name)` in the same thread or task. Phases may overlap."""
+    if type(name) is not str:
+        name = _as_text(name)
+    if active_recorder() is not None:
+        region, phases = _Phase(name), _current.get(None)
+        # One that is not recorded is still tracked inside one of its name, whose end it would otherwise take.
+        if (is_recorded := region._would_record()) or (phases is not None and name in phases.names):
+            if phases is None or not phases.is_ours():
+                phases = _OpenPhases()
+            elif len(phases.names) >= MAX_OPEN:
+                _make_room(phases)
+            phases.regions.append(region.__enter__() if is_recorded else region)
+            phases.names.append(name)
+            return
+    try:
+        _ends_due[name].append(None)
+    except KeyError:
+        _first_end_due(name)
+
+
+def end(name: str) -> None:
+    """Ends the latest open phase of this name in this thread or task. If there is none, it warns once."""
+    if type(name) is not str:
+        name = _as_text(name)
+    phases = _current.get(None)
+    if phases is not None and name in phases.names and phases.is_ours():
+        phases.take(name).__exit__(None, None, None)
+        return
+    try:
+        _ends_due[name].pop()
+    except (KeyError, IndexError):
+        if active_recorder() is not None:
+            _warn_of_stray_end(name, phases.unended() if phases is not None and phases.is_ours() else [])
+
+
+def warn_of_unended() -> None:
+    """Called as the session closes, which goes on to record them as unfinished."""
+    for phases in list(_everyones):
+        for region in phases.unended():
+            _warn_of_missing_end(region)
+
+
+def leave_ended() -> None:
+    """Called once the session has closed, so that a phase which it cut short is no parent in the next."""
+    for phases in list(_everyones):
+        for region in phases.regions[::-1]:
+            if region.end_time is not None:
+                region.__exit__(None, None, None)
+
+
+def _first_end_due(name: str) -> None:
+    if len(_ends_due) >= 2 * MAX_OPEN:
+        idle_first = sorted(_ends_due.copy().items(), key=lambda item: bool(item[1]))
+        for forgotten, _ in idle_first[:MAX_OPEN]:
+            _ends_due.pop(forgotten, None)
+    _ends_due.setdefault(name, deque(maxlen=MAX_OPEN)).append(None)
+
+
+def _as_text(name: object) -> str:
+    try:
+        return name.decode(errors="replace") if isinstance(name, bytes) else str(name)
+    except Exception:
+        return type(name).__name__
+
+
+def _is_open(region: ProfilingRegion) -> bool:
+    return region.start_time is not None and region.end_time is None
+
+
+def _make_room(phases: _OpenPhases) -> None:
+    """Gives up on the newest of the commonest name, whose end is the likeliest to be missing."""
+    region = phases.take(Counter(reversed(phases.names)).most_common(1)[0][0])
+    if _is_open(region) and phases.pid == os.getpid():
+        _give_up_on(region)
+    region.__exit__(None, None, None)
+
+
+def _give_up_on(region: _Phase) -> None:
+    _warn_of_missing_end(region)
+    region.get_span_context()  # spares it from the threshold
+    region.set_attribute("otelprof.unfinished", True)
+    region.end()
+
+
+def _warn_of_missing_end(region: _Phase) -> None:
+    if not hasattr(region, "was_reported"):
+        message = f"phase {region.name[:80]!r} has no phase_end in its thread or task, and is recorded as unfinished"
+        _notices.warn(message, key=("phase without end", region.name))
+
+
+def _warn_of_stray_end(name: str, unended: list[_Phase]) -> None:
+    message = f"phase_end({name[:80]!r}) is ignored: no phase of that name is open in this thread or task"
+    if unended:
+        message += f"; {unended[-1].name[:80]!r} stays open"
+        unended[-1].was_reported = True  # a wrong name is one mistake, not two
+    _notices.warn(message, key=("end without phase", name))

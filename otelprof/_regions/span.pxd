@@ -1,0 +1,93 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+from otelprof._spool.layout cimport RegionRecord, Slot
+from otelprof._regions.names cimport Site, Thread
+from otelprof._regions.recorder cimport Recorder
+
+cdef enum:  # Span.state
+    NEW = 0
+    INERT = 1  # switched off or filtered out, or only a pattern for other regions
+    OPEN = 2
+    ENDED = 3
+
+cdef enum:  # Span.marks
+    IS_ENTERED = 1
+    IS_ABANDONED = 2  # exited, but some context may still have it as the current span
+    IS_SPARED = 4  # kept whatever the threshold
+    IS_UNDER_THRESHOLD = 8
+    IS_UNFINISHED = 16
+    SHADOWS_OURS = 32  # an attribute may have a key that we set too
+    MAY_SUSPEND = 64
+    HAS_SUSPENDED = 128
+
+cdef enum:
+    SAMPLED = 1
+    RANDOM_TRACE_ID = 2
+    STATUS_OK = 1
+    STATUS_ERROR = 2
+
+
+@cython.final
+cdef class Extras:
+    cdef object links_given
+    cdef object context_given
+    cdef bint new_trace
+    cdef object annotations
+    cdef list reentries
+    cdef object origin
+    cdef dict sampler_attributes
+    cdef list events
+    cdef list links
+    cdef Py_ssize_t dropped_attributes
+    cdef Py_ssize_t dropped_events
+    cdef Py_ssize_t dropped_links
+    cdef str description
+    cdef object trace_state
+    cdef str trace_state_header
+    cdef object span_context
+    cdef object observer
+    cdef object observer_token
+
+
+cdef class Span:
+    cdef RegionRecord region
+    cdef uint8_t state
+    cdef uint8_t marks
+    cdef uint8_t trace_flags
+    cdef uint8_t status
+    cdef uint32_t open_children
+    cdef int64_t epoch_offset
+    cdef Slot* slot
+    cdef void* frame  # only compared: which generator or coroutine entered it
+    cdef void* task  # only compared: which contextvars.Context it was made current in
+    cdef void* probe_state  # while the thread's probe is measuring it
+    cdef uint64_t probe_thread
+    cdef uint64_t context_switches
+    cdef PyObject* older
+    cdef PyObject* newer
+    cdef object name_given
+    cdef object group_given
+    cdef object attributes_given
+    cdef Recorder recorder
+    cdef Site site
+    cdef Thread thread
+    cdef Span parent_region
+    cdef object outer_span  # what was current before it
+    cdef object outer_context  # None if that held nothing else
+    cdef dict values
+    cdef Extras extras
+    cdef object __weakref__
+
+
+cdef inline Extras extras_of(Span span):
+    if span.extras is None:
+        span.extras = Extras.__new__(Extras)
+    return span.extras
+
+
+cdef int set_values(Span span, attributes) except -1
+cdef int note_exception(Span span, exception) except -1
+cdef void enlist(Span span) noexcept
+cdef int finish(Span span, int64_t end) except -1

@@ -1,0 +1,3 @@
+from otelprof._regions.recorder import Recorder
+
+def end_open_regions(recorder: Recorder) -> None: ...

@@ -1,0 +1,266 @@
+"""A region as an OpenTelemetry span: what can be said of it, and asked of it."""
+
+import sys
+from types import MappingProxyType
+
+from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext, SpanKind, Status, StatusCode, TraceFlags
+
+cimport cython
+from cpython.dict cimport PyDict_Copy, PyDict_Next
+from cpython.object cimport PyObject
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
+
+from otelprof._regions.attributes cimport clean_name, clean_text, is_clean_scalar, update_clean
+from otelprof._regions.details cimport describe_exception, encode_event, encode_link
+from otelprof._spool.layout cimport REMOTE_PARENT, SPAN_KIND_SHIFT, monotonic_ns
+from otelprof._regions.names cimport Site, Source
+
+from otelprof import _notices
+
+cdef extern from "Python.h":
+    uint32_t letter_at "PyUnicode_READ_CHAR"(object, Py_ssize_t)
+
+cdef frozenset OUR_KEYS = frozenset({
+    "thread.id", "thread.name", "code.function.name", "code.file.path", "code.line.number", "otelprof.group",
+})
+
+
+@cython.final
+@cython.freelist(16)
+cdef class Extras:
+    """What most regions never need."""
+
+
+@cython.freelist(32)
+@cython.trashcan(True)
+cdef class Span:
+    def is_recording(self):
+        return _is_recording(self)
+
+    def get_span_context(self):
+        if self.state < OPEN:
+            return INVALID_SPAN_CONTEXT
+        self.marks |= IS_SPARED  # whoever has the context can name this span as a parent
+        if self.marks & IS_UNDER_THRESHOLD:
+            _keep_after_all(self)
+        return self.context
+
+    def set_attribute(self, key, value):
+        if _is_recording(self):
+            set_values(self, {key: value} if isinstance(key, str) else {None: value})
+
+    def set_attributes(self, attributes):
+        if _is_recording(self):
+            set_values(self, attributes)
+
+    def add_event(self, name, attributes=None, timestamp=None):
+        if not _is_recording(self):
+            return
+        limits = self.recorder.limits
+        event = encode_event(name, attributes, _time_or_now(self, timestamp), limits, 0)
+        cdef Extras extras = extras_of(self)
+        if extras.events is None:
+            extras.events = []
+        extras.dropped_events += _append_within(extras.events, event, limits.events)
+
+    def add_link(self, context, attributes=None):
+        if not _is_recording(self):
+            return
+        limits = self.recorder.limits
+        cdef Extras extras = extras_of(self)
+        try:
+            if not (context.is_valid or attributes or context.trace_state):
+                return
+            link = encode_link(context, attributes, limits, 0)
+        except Exception:
+            _notices.warn(f"a link needs a SpanContext, not {type(context).__name__}; it was dropped")
+            extras.dropped_links += 1
+            return
+        if extras.links is None:
+            extras.links = []
+        extras.dropped_links += _append_within(extras.links, link, limits.links)
+
+    def update_name(self, name):
+        """The region's metrics go by its last name too."""
+        if self.state != OPEN or not self.recorder.is_open:
+            return
+        names = self.recorder.names
+        cdef Site site = names.new_site(name, self.site.group, self.site.attributes)
+        names.find_totals(site)
+        if self.state == OPEN:
+            self.site = site
+
+    def set_status(self, status, description=None):
+        if isinstance(status, Status):
+            status, description = status.status_code, status.description
+        if isinstance(status, StatusCode):
+            _set_status(self, status.value, description)
+
+    def record_exception(self, exception, attributes=None, timestamp=None, escaped=False):
+        if not _is_recording(self):
+            return
+        described = describe_exception(exception)
+        described["exception.escaped"] = clean_text(escaped)
+        update_clean(described, attributes, INT64_MAX, INT64_MAX)
+        self.add_event("exception", described, timestamp)
+
+    def end(self, end_time=None):
+        """Ends the span, on any thread. Only the first end counts."""
+        if self.state == OPEN:
+            finish(self, _time_or_now(self, end_time))
+
+    @property
+    def name(self):
+        if self.site is not None:
+            return self.site.name
+        return (<Source>self.name_given).name if type(self.name_given) is Source else clean_name(self.name_given)
+
+    @property
+    def group(self):
+        return self.group_given
+
+    @property
+    def attributes(self):
+        from copy import deepcopy  # the encoder trusts what is in nested mappings
+
+        return MappingProxyType(deepcopy(self.values or {}))
+
+    @property
+    def kind(self):
+        return SpanKind(self.region.record.flags >> SPAN_KIND_SHIFT & 7)
+
+    @property
+    def start_time(self):
+        return self.region.start if self.state >= OPEN else None
+
+    @property
+    def end_time(self):
+        return self.region.end if self.state == ENDED else None
+
+    @property
+    def context(self):
+        """Unlike `get_span_context`, this does not spare the region from the threshold."""
+        if self.state < OPEN:
+            return INVALID_SPAN_CONTEXT
+        cdef Extras extras = extras_of(self)
+        if extras.span_context is None:
+            extras.span_context = _span_context(self, self.region.span_id, False)
+        return extras.span_context
+
+    @property
+    def parent(self):
+        if not self.region.parent_id:
+            return None
+        return _span_context(self, self.region.parent_id, self.region.record.flags & REMOTE_PARENT != 0)
+
+    @property
+    def _annotations(self):
+        return None if self.extras is None else self.extras.annotations
+
+    @property
+    def _may_suspend(self):
+        return self.marks & MAY_SUSPEND != 0
+
+    def _note_suspension(self):
+        self.marks |= HAS_SUSPENDED
+
+
+cdef inline bint _is_recording(Span span) noexcept:
+    return span.state == OPEN and span.trace_flags & SAMPLED
+
+
+cdef _span_context(Span span, uint64_t span_id, bint is_remote):
+    trace_id = <object>span.region.trace_high << 64 | span.region.trace_low
+    trace_state = None if span.extras is None else span.extras.trace_state
+    return SpanContext(trace_id, span_id, is_remote, TraceFlags(span.trace_flags), trace_state)
+
+
+cdef int64_t _time_or_now(Span span, time) except -1:
+    if time is not None:
+        try:
+            if 0 <= int(time) <= INT64_MAX:
+                return int(time)
+        except Exception:
+            pass
+        _notices.warn("a timestamp must be nanoseconds since the epoch; the present time was used")
+    return monotonic_ns() + span.epoch_offset
+
+
+cdef Py_ssize_t _append_within(list items, item, Py_ssize_t limit) except -1:
+    """Drops the oldest at the limit, as the SDK does. Returns how many it dropped."""
+    items.append(item)
+    if len(items) <= limit:
+        return 0
+    del items[0]
+    return 1
+
+
+cdef int _set_status(Span span, int code, description) except -1:
+    cdef str text = clean_text(description) if isinstance(description, str) and code == STATUS_ERROR else None
+    if span.state != OPEN or not code or span.status == STATUS_OK:
+        return 0
+    if span.status != code or not extras_of(span).description:
+        span.status = code
+        extras_of(span).description = text
+    return 0
+
+
+cdef int note_exception(Span span, exception) except -1:
+    if isinstance(exception, Exception):
+        span.record_exception(exception)
+        _set_status(span, STATUS_ERROR, f"{type(exception).__name__}: {clean_text(exception)}")
+    elif isinstance(exception, KeyboardInterrupt) or _is_exit_on_sigterm(span, exception):
+        span.marks |= IS_UNFINISHED
+    elif isinstance(exception, getattr(sys.modules.get("asyncio"), "CancelledError", ())):
+        span.set_attribute("otelprof.cancelled", True)
+    return 0
+
+
+cdef bint _is_exit_on_sigterm(Span span, exception) except -1:
+    if not isinstance(exception, SystemExit):
+        return False
+    import signal
+    import traceback
+
+    # A handler that was installed after ours does not tell us, but the exit came from its frame.
+    handler = getattr(signal.getsignal(signal.SIGTERM), "__code__", None)
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(exception.__traceback__)]
+    return handler in codes or (span.recorder is not None and span.recorder.terminating)
+
+
+cdef inline bint _is_ours(key) noexcept:
+    return len(<str>key) >= 9 and letter_at(key, 0) in b"tco" and key in OUR_KEYS
+
+
+cdef int set_values(Span span, attributes) except -1:
+    cdef Py_ssize_t position = 0, dropped
+    cdef PyObject* key
+    cdef PyObject* value
+    limits = span.recorder.limits
+    cdef Py_ssize_t room = limits.attributes - (0 if span.values is None else len(span.values))
+    if type(attributes) is dict and len(<dict>attributes) <= room:
+        while PyDict_Next(attributes, &position, &key, &value):
+            if not (
+                type(<object>key) is str and len(<str>key) and is_clean_scalar(<object>key, INT64_MAX)
+                and is_clean_scalar(<object>value, limits.span_value_length) and not _is_ours(<object>key)
+            ):
+                break
+        else:
+            if span.values is None:
+                span.values = PyDict_Copy(attributes)
+            else:
+                span.values.update(attributes)
+            return 0
+    if span.values is None:
+        span.values = {}
+    values = span.values
+    dropped = update_clean(values, attributes, limits.attributes, limits.span_value_length)
+    if dropped:
+        extras = extras_of(span)
+        extras.dropped_attributes += dropped
+    if not OUR_KEYS.isdisjoint(values):
+        span.marks |= SHADOWS_OURS
+    return 0
+
+
+include "span_record.pxi"

@@ -1,0 +1,1 @@
+"""What the processes of a run share: the folder and its locks, joining, adoption, totals and the trace file."""

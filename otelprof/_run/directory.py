@@ -1,0 +1,72 @@
+"""Where spools are kept: a private folder for each user, in shared memory if there is any."""
+
+import errno
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from otelprof import _notices
+from otelprof._spool.spool import has_space_to_spare
+
+SHARED_MEMORY = "/dev/shm"
+_LEAST_USEFUL_BYTES = 1 << 20
+
+
+def candidates(spool_dir: str | None) -> Iterator[Path]:
+    """The folders to try, best first."""
+    name = f"otelprof-{os.geteuid()}"
+    if spool_dir:
+        yield Path(spool_dir).absolute() / name
+    yield Path(SHARED_MEMORY, name)
+    try:
+        yield Path(tempfile.gettempdir(), name)
+    except FileNotFoundError:  # nowhere can be written
+        return
+
+
+def prepare(root: Path) -> None:
+    """Makes the folder, or raises OSError with the reason why spools cannot go there."""
+    root.mkdir(mode=0o700, parents=not root.is_relative_to(SHARED_MEMORY), exist_ok=True)
+    check_private(root)
+    if not os.access(root, os.W_OK):
+        raise OSError(errno.EROFS, "It cannot be written", str(root))
+    fd = os.open(root, os.O_RDONLY)
+    try:
+        if not has_space_to_spare(fd, _LEAST_USEFUL_BYTES):
+            raise OSError(errno.ENOSPC, "Its file system is too full", str(root))
+    finally:
+        os.close(fd)
+
+
+def check_private(root: Path) -> None:
+    status = root.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise PermissionError(errno.EACCES, "It is not a folder of this user's with mode 0700", str(root))
+
+
+def choose(spool_dir: str | None) -> Path | None:
+    """The first folder that can be used, with one message if the user would expect another."""
+    refusals = []
+    for root in candidates(spool_dir):
+        try:
+            prepare(root)
+        except OSError as error:
+            refusals.append(f"{root} ({error.strerror})")
+            continue
+        if refusals and (spool_dir or Path(SHARED_MEMORY).exists()):
+            _notices.report(
+                f"spools cannot go in {refusals[0]}, so they go in {root}; set OTELPROF_SPOOL_DIR to choose a folder"
+            )
+        return root
+    report_anonymous(" or ".join(refusals))
+    return None
+
+
+def report_anonymous(cause: str) -> None:
+    _notices.report(
+        f"spools cannot go in {cause}, so spans are buffered in this process's own memory, where a crash would lose "
+        "them and metrics cover only this process; set OTELPROF_SPOOL_DIR to a folder that has room",
+        key="anonymous",
+    )

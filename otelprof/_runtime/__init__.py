@@ -1,0 +1,1 @@
+"""This process's life: its state, opening and closing, the fork, exit and signal hooks, and its children."""

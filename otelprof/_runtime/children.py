@@ -1,0 +1,134 @@
+"""Telling each child process which run it belongs to, and which span started it.
+
+A forked child has both in memory. For the others, the run is in the environment. The span differs from one launch to
+the next, and a fork server's environment is stale, so the standard library's two launchers are wrapped while a session
+is open.
+"""
+
+import ctypes
+import functools
+import os
+import subprocess
+from collections.abc import Callable
+from itertools import takewhile
+from multiprocessing.process import BaseProcess, current_process
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from otelprof._regions.context import live_span
+from otelprof._regions.region import active_recorder
+from otelprof.settings import PARENT_VARIABLE, RUN_VARIABLE
+
+TICKET_ATTRIBUTE = "_otelprof_ticket"
+
+_propagator = TraceContextTextMapPropagator()
+_plan_json: str | None = None
+_undo: list[Callable[[], None]] = []
+
+
+def invite_children(plan_json: str) -> None:
+    global _plan_json
+    if _plan_json is None:
+        inherited = os.environ.get(RUN_VARIABLE)
+        _undo.append(functools.partial(_set_variable, inherited))
+        _wrap(subprocess.Popen, "__init__", _with_parent_in_environment)
+        _wrap(BaseProcess, "start", _with_ticket)
+    _plan_json = plan_json
+    _set_variable(plan_json)
+
+
+def stop_inviting() -> None:
+    global _plan_json
+    _plan_json = None
+    while _undo:
+        _undo.pop()()
+
+
+def current_plan_json() -> str | None:
+    return _plan_json
+
+
+def describe_span(span: trace.Span | None) -> str:
+    """The W3C headers for a span, on one line. Naming a region spares it from the threshold."""
+    headers: dict[str, str] = {}
+    if span is not None:
+        _propagator.inject(headers, trace.set_span_in_context(span))
+    return " ".join(headers.values())
+
+
+def parse_span(text: str) -> trace.Span | None:
+    parent, _, state = text.partition(" ")
+    span = trace.get_current_span(_propagator.extract({"traceparent": parent, "tracestate": state}))
+    return span if span.get_span_context().is_valid else None
+
+
+def read_ticket() -> tuple[str | None, str]:
+    """The plan of this process's parent, and the span that launched it."""
+    from_environment = os.environ.get(RUN_VARIABLE), os.environ.get(PARENT_VARIABLE, "")
+    return getattr(current_process(), TICKET_ATTRIBUTE, from_environment)
+
+
+class LateParent(trace.NonRecordingSpan):
+    """For a spawned child that joins while it imports the main module: its ticket comes only afterwards."""
+
+    def __init__(self) -> None:
+        super().__init__(trace.INVALID_SPAN_CONTEXT)
+        self._span: trace.Span | None = None
+
+    def get_span_context(self) -> trace.SpanContext:
+        if self._span is None and hasattr(current_process(), TICKET_ATTRIBUTE):
+            self._span = parse_span(read_ticket()[1]) or trace.INVALID_SPAN
+        return (self._span or trace.INVALID_SPAN).get_span_context()
+
+
+def launching_span() -> trace.Span | None:
+    recorder = active_recorder()
+    return live_span() or (recorder.default_parent if recorder else None)
+
+
+def _set_variable(value: str | None) -> None:
+    if value is None:
+        os.environ.pop(RUN_VARIABLE, None)
+    else:
+        os.environ[RUN_VARIABLE] = value
+
+
+def _wrap(owner: type, name: str, prepare: Callable[[Any, tuple[Any, ...], dict[str, Any]], None]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(self: object, *args: Any, **kwargs: Any) -> Any:
+        if _plan_json is not None:
+            prepare(self, args, kwargs)
+        return original(self, *args, **kwargs)
+
+    def undo() -> None:
+        if getattr(owner, name) is wrapper:  # else someone has wrapped ours, which now only passes calls on
+            setattr(owner, name, original)
+
+    setattr(owner, name, wrapper)
+    _undo.append(undo)
+
+
+def _with_parent_in_environment(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    position_of_env = 10
+    environment = os.environ if kwargs.get("env") is None else kwargs["env"]
+    # An environment that was made from scratch stays as its maker wanted it.
+    if len(args) <= position_of_env and hasattr(environment, "keys") and RUN_VARIABLE in list(environment.keys()):
+        parent = describe_span(launching_span())
+        if parent != environment.get(PARENT_VARIABLE, ""):
+            kwargs["env"] = {**(kwargs.get("env") or _c_environment()), PARENT_VARIABLE: parent}
+
+
+def _c_environment() -> dict[str, str]:
+    """What a child would inherit: unlike os.environ, it has what C libraries and os.putenv have set."""
+    entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    pairs = [os.fsdecode(entry).partition("=") for entry in takewhile(bool, entries)]
+    return {name: value for name, _, value in pairs if name}
+
+
+def _with_ticket(process: BaseProcess, *_: object) -> None:
+    """The process object is pickled and sent to the child, and the ticket with it."""
+    setattr(process, TICKET_ATTRIBUTE, (_plan_json, describe_span(launching_span())))

@@ -1,0 +1,59 @@
+"""Carrying the current span into thread pools and process pools."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from opentelemetry import baggage, context, trace
+from opentelemetry.context import Context
+
+from otelprof._regions.context import live_span
+from otelprof._regions.region import active_recorder
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def propagate(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Makes `function` run as a child of the span that is current now, on whichever thread or process calls it.
+
+    `pool.submit(propagate(work), item)`, or `pool.map(propagate(work), items)`.
+    """
+    span, carried = live_span(), context.get_current()
+    if span is not None:
+        span.get_span_context()  # spares a short region from the threshold, now that it may get children
+        carried = trace.set_span_in_context(span, carried)
+    return _Carried(function, carried)
+
+
+class _Carried(Generic[_Arguments, _Result]):
+    def __init__(self, function: Callable[_Arguments, _Result], carried: Context, plan_json: str | None = None) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._context, self._plan_json = function, carried, plan_json
+
+    def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        if self._plan_json is not None:
+            from otelprof._runtime import lifecycle
+
+            lifecycle.follow(self._plan_json)
+        token = context.attach(self._context)
+        try:
+            return self._function(*args, **kwargs)
+        finally:
+            context.detach(token)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from otelprof._runtime import children
+
+        parent = children.describe_span(trace.get_current_span(self._context))
+        items = {name: str(value) for name, value in baggage.get_all(self._context).items()}
+        return _arrive, (self._function, parent, items, children.current_plan_json() if active_recorder() else None)
+
+
+def _arrive(function: Callable[..., Any], parent: str, items: dict[str, str], plan_json: str | None) -> object:
+    from otelprof._runtime import children
+
+    carried = trace.set_span_in_context(children.parse_span(parent) or trace.INVALID_SPAN, Context())
+    for name, value in items.items():
+        carried = baggage.set_baggage(name, value, carried)
+    return _Carried(function, carried, plan_json)

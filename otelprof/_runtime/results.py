@@ -1,0 +1,76 @@
+"""What a run leaves when it ends: the output in its final format, and the summary."""
+
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from otelprof import _notices
+from otelprof._errors import OtelprofError
+from otelprof._run import launcher, trace_file
+from otelprof._run.member import Member
+from otelprof._run.plan import Plan
+from otelprof._run.run import CONVERSION, Run
+from otelprof._run.totals import Totals
+
+_CONVERSION_WAIT_SECONDS = 600
+
+
+class Summary:
+    """A tree, if there is a file to read the nesting from; else a table of the totals."""
+
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._tree: str | None = None
+
+    def read(self, path: Path) -> None:
+        from otelprof.offline.report import tree_text
+
+        self._tree = tree_text([path])
+
+    def text(self) -> str:
+        rank = self._member.plan.rank
+        return ("" if rank is None else f"rank {rank}\n") + (self._tree or _table(self._member.totals()))
+
+
+def finish(plan: Plan, run: Run | None, *, is_last: bool, summary: Summary | None = None) -> bool:
+    """Converts the file, and removes what no process needs any more. Returns whether the output is complete."""
+    # A worker that takes this one's place will go on with the same file and totals.
+    is_over = is_last and not launcher.is_alive(plan.patron)
+    if plan.output and trace_file.is_intact(plan):
+        staged = trace_file.otlp_path(plan.output)
+        try:
+            if trace_file.needs_conversion(plan.output):
+                _convert(plan, staged, run)
+            if summary:
+                summary.read(staged)
+        except (OtelprofError, OSError, MemoryError) as error:
+            _notices.report(f"{error}. The spans are in {staged}; try `otelprof convert {staged} -o {plan.output}`")
+            return False
+        if plan.settings.kernel and plan.output.lower().endswith((".json", ".jsonl")):
+            _notices.report(
+                f"{plan.output} cannot hold kernel events; they are in {staged}, which converts to .pftrace"
+            )
+        elif is_over and trace_file.needs_conversion(plan.output):
+            staged.unlink()
+    if is_over and run:
+        run.remove()
+    return True
+
+
+def _convert(plan: Plan, staged: Path, run: Run | None) -> None:
+    from otelprof.offline import convert
+
+    assert plan.output is not None
+    with ExitStack() as held:
+        if run:  # so that an earlier state of the file cannot replace a later one
+            with suppress(OSError):
+                held.enter_context(run.lock(CONVERSION)).take(wait=_CONVERSION_WAIT_SECONDS)
+        convert([staged], plan.output, complete_events=plan.settings.complete_events)
+
+
+def _table(totals: Totals) -> str:
+    lines = [f"{'calls':>12} {'total s':>12} {'mean ms':>12} {'errors':>8}  region"]
+    for name, region in sorted(totals.regions.items(), key=lambda item: -item[1].sum_ns):
+        mean_ms = region.sum_ns / region.count / 1e6
+        shown = name if name.isprintable() else repr(name)
+        lines.append(f"{region.count:12,} {region.sum_ns / 1e9:12.6f} {mean_ms:12.6f} {region.errors:8,}  {shown}")
+    return "\n".join(lines)

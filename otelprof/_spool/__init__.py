@@ -1,0 +1,1 @@
+"""A process's memory-mapped buffer: its layout, its ring of records, and reading and encoding them."""

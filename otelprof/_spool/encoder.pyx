@@ -1,0 +1,266 @@
+"""Records to OTLP bytes, without the GIL."""
+
+from libc.stdint cimport uint64_t
+from libc.string cimport memcmp, memcpy
+
+from otelprof._spool.layout cimport (
+    COUNTER_RECORD, FIELD_RECORD, FILE_SINK, INTEGER_VALUE, MAX_RECORD_BYTES, REGION_RECORD, REMOTE_PARENT,
+    SPAN_KIND_SHIFT, SPAN_RECORD, CounterRecord, Record, RegionRecord, SpanRecord, aligned, is_span_for, record_check,
+)
+from otelprof._spool.ring cimport Ring
+from otelprof._spool.spool cimport Spool
+from otelprof._spool.wire cimport (
+    DELIMITED, FIXED32, FIXED64, SPAN_END, SPAN_FLAGS, SPAN_ID, SPAN_KIND, SPAN_PARENT_ID, SPAN_START, SPAN_TRACE_ID,
+    Buffer, big_endian, buffer_free, buffer_init, close_message, has_room, open_message, put_bytes, put_fixed64,
+    put_length, put_raw, remoteness_flags, take_bytes, varint_size, write_varint, write_word,
+)
+
+from otelprof._version import VERSION
+
+cdef enum:
+    FIXED_SPAN_BYTES = 54  # the ids, kind, times and flags of a Span without a parent
+    PARENT_BYTES = 10
+    UNLIMITED = 2147483647
+    COUNTER_SAMPLES_FIELD = 1002
+
+cdef Buffer our_scope
+
+
+cdef void _describe_our_scope(bytes version) noexcept:
+    buffer_init(&our_scope)
+    scope = open_message(&our_scope, 1)
+    put_bytes(&our_scope, 1, <const char*>b"otelprof", 8)
+    put_bytes(&our_scope, 2, <const char*>version, len(version))
+    close_message(&our_scope, scope)
+
+
+_describe_our_scope(VERSION.encode())
+
+
+cdef void _each_buffer(Batch* batch, void (*act)(Buffer*) noexcept nogil) noexcept nogil:
+    act(&batch.records)
+    act(&batch.regions)
+    act(&batch.scopes)
+    act(&batch.samples)
+    act(&batch.fields)
+    act(&batch.out)
+
+
+cdef void _empty(Buffer* buffer) noexcept nogil:
+    buffer.size = 0
+    buffer.failed = False
+
+
+cdef void batch_init(Batch* batch) noexcept nogil:
+    _each_buffer(batch, buffer_init)
+
+
+cdef void batch_free(Batch* batch) noexcept nogil:
+    _each_buffer(batch, buffer_free)
+
+
+cdef void copy_records(Batch* batch, Ring ring, uint64_t start, uint64_t end, size_t limit) noexcept nogil:
+    """Starts a batch with about `limit` bytes of the stream, and at least its first record."""
+    cdef Record first
+    _each_buffer(batch, _empty)
+    if start >= end:
+        return
+    ring.copy_out(start, <char*>&first, sizeof(first))
+    cdef size_t size = min(end - start, max(limit, aligned(min(first.size, MAX_RECORD_BYTES))))
+    if has_room(&batch.records, size):
+        ring.copy_out(start, batch.records.data, size)
+        batch.records.size = size
+
+
+cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noexcept nogil:
+    """Encodes records until there are about `limit` bytes. Damaged records are passed over."""
+    cdef const Record* record
+    cdef const SpanRecord* scope = NULL
+    cdef size_t at = 0, scope_start = 0, left, encoded
+    batch.spans = batch.sample_count = 0
+    while at < batch.records.size:
+        record = <const Record*>(batch.records.data + at)
+        left = batch.records.size - at
+        encoded = batch.regions.size + batch.scopes.size + batch.samples.size + batch.fields.size
+        if at and left < record.size <= MAX_RECORD_BYTES and REGION_RECORD <= record.kind <= FIELD_RECORD:
+            break  # the next batch starts with it
+        if spool.is_foreign and not _is_whole(record, left):
+            at += 8
+            continue
+        if at and encoded + record.size > limit:
+            break
+        at += aligned(record.size)
+        if is_span_for(record, sink):
+            if record.kind == REGION_RECORD:
+                batch.spans += _put_region(&batch.regions, <const RegionRecord*>record, spool)
+                continue
+            if scope == NULL or not _have_same_scope(scope, <const SpanRecord*>record):
+                if scope != NULL:
+                    close_message(&batch.scopes, scope_start)
+                scope = <const SpanRecord*>record
+                scope_start = open_message(&batch.scopes, 2)
+                put_raw(&batch.scopes, scope + 1, scope.scope_size)
+            left = sizeof(SpanRecord) + scope.scope_size
+            put_bytes(&batch.scopes, 2, <const char*>record + left, record.size - left)
+            batch.spans += 1
+        elif sink == FILE_SINK and record.kind == COUNTER_RECORD:
+            batch.sample_count += _put_sample(&batch.samples, <const CounterRecord*>record, spool)
+        elif sink == FILE_SINK and record.kind == FIELD_RECORD:
+            put_raw(&batch.fields, record + 1, record.size - sizeof(Record))
+    if scope != NULL:
+        close_message(&batch.scopes, scope_start)
+    batch.consumed = at
+    _assemble(batch, spool)
+
+
+cdef bint _is_whole(const Record* record, size_t left) noexcept nogil:
+    cdef size_t fixed = sizeof(Record)
+    if record.kind == REGION_RECORD:
+        fixed = sizeof(RegionRecord)
+    elif record.kind == COUNTER_RECORD:
+        fixed = sizeof(CounterRecord)
+    elif record.kind == SPAN_RECORD:
+        fixed = sizeof(SpanRecord)
+    elif record.kind != FIELD_RECORD:
+        return False
+    return (
+        fixed <= record.size <= left
+        and (record.kind != SPAN_RECORD or (<const SpanRecord*>record).scope_size <= record.size - fixed)
+        and record.check == record_check(record, fixed, <const char*>record + fixed, record.size - fixed)
+    )
+
+
+cdef bint _have_same_scope(const SpanRecord* one, const SpanRecord* other) noexcept nogil:
+    return one.scope_size == other.scope_size and memcmp(one + 1, other + 1, one.scope_size) == 0
+
+
+cdef inline char* _write_id(char* at, int field, uint64_t value) noexcept nogil:
+    at[0], at[1] = field << 3 | DELIMITED, 8
+    return write_word(at + 2, big_endian(value))
+
+
+cdef inline char* _write_time(char* at, int field, uint64_t value) noexcept nogil:
+    at[0] = field << 3 | FIXED64
+    return write_word(at + 1, value)
+
+
+cdef inline bint _put_region(Buffer* out, const RegionRecord* region, Spool spool) noexcept nogil:
+    cdef size_t site_size, thread_size, tail_size = region.record.size - sizeof(RegionRecord)
+    cdef const char* site = spool.blob(region.site, &site_size)
+    cdef const char* thread = spool.blob(region.thread, &thread_size)
+    cdef size_t size = (
+        FIXED_SPAN_BYTES + (PARENT_BYTES if region.parent_id else 0) + site_size + thread_size + tail_size
+    )
+    if site == NULL or thread == NULL:
+        return False
+    if not has_room(out, size + 16):
+        return True
+    cdef char* at = out.data + out.size
+    at[0] = 2 << 3 | DELIMITED
+    at = write_varint(at + 1, size)
+    at[0], at[1] = SPAN_TRACE_ID << 3 | DELIMITED, 16
+    at = write_word(write_word(at + 2, big_endian(region.trace_high)), big_endian(region.trace_low))
+    at = _write_id(at, SPAN_ID, region.span_id)
+    if region.parent_id:
+        at = _write_id(at, SPAN_PARENT_ID, region.parent_id)
+    at[0], at[1] = SPAN_KIND << 3, (region.record.flags >> SPAN_KIND_SHIFT & 7) + 1
+    at = _write_time(_write_time(at + 2, SPAN_START, region.start), SPAN_END, region.end)
+    at = write_varint(at, SPAN_FLAGS << 3 | FIXED32)
+    at = write_word(at, remoteness_flags(region.record.flags & REMOTE_PARENT)) - 4
+    memcpy(at, site, site_size)
+    memcpy(at + site_size, thread, thread_size)
+    if tail_size:
+        memcpy(at + site_size + thread_size, region + 1, tail_size)
+    out.size = at + site_size + thread_size + tail_size - out.data
+    return True
+
+
+cdef bint _put_sample(Buffer* out, const CounterRecord* sample, Spool spool) noexcept nogil:
+    cdef size_t size = sample.record.size - sizeof(CounterRecord)
+    cdef const char* name = spool.blob(sample.name, &size) if sample.name else <const char*>(sample + 1)
+    if name == NULL:
+        return False
+    put_length(out, 2, _field_size(size) + 18)
+    put_bytes(out, 1, name, size)
+    put_fixed64(out, 2, sample.time)
+    put_fixed64(out, 4 if sample.record.flags & INTEGER_VALUE else 3, sample.bits)
+    return True
+
+
+cdef inline size_t _field_size(size_t size) noexcept nogil:
+    return 1 + varint_size(size) + size
+
+
+cdef void _assemble(Batch* batch, Spool spool) noexcept nogil:
+    cdef Buffer* out = &batch.out
+    cdef size_t size
+    cdef const char* resource = spool.blob(spool.header.resource, &size)
+    cdef size_t ours = our_scope.size + batch.regions.size
+    if resource == NULL:
+        resource = b""
+    if batch.spans:
+        put_length(out, 1, _field_size(size) + (_field_size(ours) if batch.regions.size else 0) + batch.scopes.size)
+        put_bytes(out, 1, resource, size)
+        if batch.regions.size:
+            put_length(out, 2, ours)
+            put_raw(out, our_scope.data, our_scope.size)
+            put_raw(out, batch.regions.data, batch.regions.size)
+        put_raw(out, batch.scopes.data, batch.scopes.size)
+    if batch.sample_count:
+        put_length(out, COUNTER_SAMPLES_FIELD, _field_size(size) + batch.samples.size)
+        put_bytes(out, 1, resource, size)
+        put_raw(out, batch.samples.data, batch.samples.size)
+    put_raw(out, batch.fields.data, batch.fields.size)
+    out.failed |= (
+        batch.records.failed | batch.regions.failed | batch.scopes.failed | batch.samples.failed | batch.fields.failed
+    )
+
+
+def take_batch(Ring ring not None, int sink, size_t limit):
+    """The sink's next request, of about `limit` bytes, and its number of spans. `Ring.settle` commits it."""
+    cdef Batch batch
+    cdef uint64_t start = ring.readers[sink].cursor
+    batch_init(&batch)
+    try:
+        # Writers evict under the GIL, so what the batch holds is fixed under it.
+        copy_records(&batch, ring, start, ring.spool.header.head, limit // 8 * 8)
+        if not ring.spool.is_foreign:
+            batch.records.size = _fitting_records(&batch.records, ring.spool, limit)
+            ring.readers[sink].taken = start + batch.records.size
+            limit = UNLIMITED
+        with nogil:
+            encode_records(&batch, ring.spool, sink, limit)
+        ring.readers[sink].taken = start + batch.consumed
+        return take_bytes(&batch.out), batch.spans
+    finally:
+        batch_free(&batch)
+
+
+cdef size_t _fitting_records(Buffer* records, Spool spool, size_t limit) noexcept:
+    cdef const RegionRecord* region
+    cdef size_t at = 0, encoded = 0, site = 0, thread = 0
+    while at < records.size:
+        region = <const RegionRecord*>(records.data + at)
+        if at + region.record.size > records.size:
+            break
+        encoded += region.record.size + 8
+        if region.record.kind == REGION_RECORD:
+            spool.blob(region.site, &site)
+            spool.blob(region.thread, &thread)
+            encoded += site + thread
+        if at and encoded > limit:
+            break
+        at += aligned(region.record.size)
+    return at
+
+
+def encode_for_file(Spool spool not None, bytes records):
+    """Encodes records that are not in the ring."""
+    cdef Batch batch
+    batch_init(&batch)
+    try:
+        put_raw(&batch.records, <const char*>records, len(records))
+        encode_records(&batch, spool, FILE_SINK, UNLIMITED)
+        return take_bytes(&batch.out)
+    finally:
+        batch_free(&batch)

@@ -1,0 +1,187 @@
+"""Reading a thread's perf counters, for PerfData and for regions."""
+
+import os
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.errno cimport errno
+from libc.stdint cimport INT64_MAX, uint32_t, uint64_t
+from posix cimport unistd
+
+from otelprof._regions.probe cimport MAX_PROBE_VALUES, ThreadProbe
+
+
+cdef extern from "perf_abi.h":
+    int open_counter(uint32_t type, uint64_t config, int leader, bint pinned, bint in_kernel)
+    void set_counting(int leader, bint on)
+    ssize_t read_group(int leader, uint64_t* reading, size_t size)
+
+
+# A group's reading is the kernel's: the number of events, two times, and the counts. Once checked, the first word is
+# replaced with the group's epoch, or with 0 if there was no reading.
+cdef enum:
+    EPOCH, ENABLED, RUNNING, COUNTS
+
+cdef struct Group:
+    int leader
+    int size
+    uint64_t epoch  # changes whenever the group has had a gap that its two times do not show
+
+
+def open_event(uint32_t type, uint64_t config, int leader, bint pinned, bint in_kernel):
+    """Opens an event on the calling thread, in the group of descriptor `leader` or (-1) in a new one."""
+    cdef int descriptor = open_counter(type, config, leader, pinned, in_kernel)
+    cdef int code = errno
+    if descriptor < 0:
+        raise OSError(code, os.strerror(code))
+    return descriptor
+
+
+cdef inline bint has_run(const uint64_t* before, const uint64_t* after) noexcept:
+    return before[EPOCH] != 0 and before[EPOCH] == after[EPOCH] and after[RUNNING] > before[RUNNING]
+
+
+cdef inline bint is_partial(const uint64_t* before, const uint64_t* after) noexcept:
+    return after[RUNNING] - before[RUNNING] < after[ENABLED] - before[ENABLED]
+
+
+cdef inline uint64_t scaled_count(const uint64_t* before, const uint64_t* after, int index) noexcept:
+    cdef uint64_t count = after[COUNTS + index] - before[COUNTS + index]
+    if not is_partial(before, after):
+        return count
+    cdef double estimate = <double>count * (after[ENABLED] - before[ENABLED]) / (after[RUNNING] - before[RUNNING])
+    return <uint64_t>(estimate + 0.5) if estimate < <double>INT64_MAX else INT64_MAX
+
+
+@cython.final
+@cython.no_gc
+cdef class Counters:
+    """Groups of open events. It owns their descriptors: a list for each group, with the leader first."""
+
+    cdef Group* groups
+    cdef int group_count
+    cdef Py_ssize_t words
+    cdef list descriptors
+    cdef readonly bint closed
+    cdef object __weakref__
+
+    def __cinit__(self, list descriptors):
+        self.descriptors = [descriptor for members in descriptors for descriptor in members]
+        self.groups = <Group*>PyMem_Calloc(len(descriptors) + 1, sizeof(Group))
+        if self.groups == NULL:
+            raise MemoryError
+        for members in descriptors:
+            self.groups[self.group_count] = Group(members[0], len(members), 1)
+            self.group_count += 1
+            self.words += COUNTS + len(members)
+
+    def __dealloc__(self):
+        self.release()
+        PyMem_Free(self.groups)
+
+    def close(self):
+        """Readings have no values from here on. Safe in a forked child: the parent's events go on counting."""
+        self.release()
+
+    def set_counting(self, bint on):
+        for index in range(0 if self.closed else self.group_count):
+            set_counting(self.groups[index].leader, on)
+
+    def read(self):
+        reading = PyBytes_FromStringAndSize(NULL, self.words * sizeof(uint64_t))
+        self.read_into(<uint64_t*>PyBytes_AS_STRING(reading))
+        return reading
+
+    def between(self, bytes first not None, bytes second not None):
+        """For each group: the time enabled, the time running, and the scaled counts, or None if it never ran."""
+        if not len(first) == len(second) == self.words * <Py_ssize_t>sizeof(uint64_t):
+            raise ValueError("these readings are of other counters")
+        cdef const uint64_t* before = <const uint64_t*>PyBytes_AS_STRING(first)
+        cdef const uint64_t* after = <const uint64_t*>PyBytes_AS_STRING(second)
+        cdef int size
+        results = []
+        for index in range(self.group_count):
+            size = self.groups[index].size
+            if has_run(before, after):
+                counts = [scaled_count(before, after, member) for member in range(size)]
+                results.append((after[ENABLED] - before[ENABLED], after[RUNNING] - before[RUNNING], counts))
+            elif before[EPOCH] != 0 and before[EPOCH] == after[EPOCH]:
+                results.append((after[ENABLED] - before[ENABLED], 0, None))
+            else:
+                results.append((0, 0, None))
+            before += COUNTS + size
+            after += COUNTS + size
+        return results
+
+    cdef inline void read_into(self, uint64_t* reading) noexcept:
+        cdef Group* group
+        cdef ssize_t size, got
+        cdef int index
+        for index in range(self.group_count):
+            group = &self.groups[index]
+            size = (COUNTS + group.size) * sizeof(uint64_t)
+            got = -1 if self.closed else read_group(group.leader, reading, size)
+            reading[EPOCH] = group.epoch if got == size and reading[0] == <uint64_t>group.size else 0
+            if got == 0:
+                # A pinned group that lost its counters stays in error, with its clocks stopped, until it is enabled.
+                group.epoch += 1
+                set_counting(group.leader, True)
+            reading += COUNTS + group.size
+
+    cdef void release(self) noexcept:
+        cdef int descriptor
+        if not self.closed and self.descriptors is not None:
+            self.closed = True
+            for descriptor in self.descriptors:
+                unistd.close(descriptor)
+
+
+cdef class CounterProbe(ThreadProbe):
+    """Gives each region its counts, as the recorder's probe values from `first_slot` on, and those of `other`."""
+
+    cdef Counters counters
+    cdef ThreadProbe other
+    cdef int first_slot
+    cdef Py_ssize_t own_size
+
+    def __cinit__(self, Counters counters not None, int first_slot, ThreadProbe other):
+        if not 0 <= first_slot <= MAX_PROBE_VALUES - len(counters.descriptors):
+            raise ValueError(f"a region has room for {MAX_PROBE_VALUES} values")
+        self.counters = counters
+        self.first_slot = first_slot
+        self.other = other
+        self.own_size = counters.words * sizeof(uint64_t)
+        self.state_size = self.own_size + (0 if other is None else other.state_size)
+
+    cdef void begin(self, void* state) noexcept:
+        self.counters.read_into(<uint64_t*>state)
+        if self.other is not None:
+            self.other.begin(<char*>state + self.own_size)
+
+    cdef uint32_t end(self, void* state, uint64_t* values, uint32_t* estimated) noexcept:
+        cdef uint64_t[MAX_PROBE_VALUES * (COUNTS + 1)] reading
+        cdef const uint64_t* before = <uint64_t*>state
+        cdef const uint64_t* after = reading
+        cdef uint32_t present = 0, bits
+        cdef int slot = self.first_slot, size, index, member
+        if self.other is not None:
+            present = self.other.end(<char*>state + self.own_size, values, estimated)
+        self.counters.read_into(reading)
+        for index in range(self.counters.group_count):
+            size = self.counters.groups[index].size
+            if has_run(before, after):
+                for member in range(size):
+                    values[slot + member] = scaled_count(before, after, member)
+                bits = <uint32_t>(((<uint64_t>1 << size) - 1) << slot)
+                present |= bits
+                if is_partial(before, after):
+                    estimated[0] |= bits
+            slot += size
+            before += COUNTS + size
+            after += COUNTS + size
+        return present
+
+    cdef void discard(self, void* state) noexcept:
+        if self.other is not None:
+            self.other.discard(<char*>state + self.own_size)

@@ -1,0 +1,9 @@
+from collections.abc import Iterable
+
+from otelprof.offline._span_table import SpanTable
+
+def resolve(table: SpanTable) -> tuple[int, int, int]: ...
+def select(
+    table: SpanTable, start: int, end: int, min_duration: int, names: bytes, origins: bytes, trace_ids: Iterable[bytes]
+) -> None: ...
+def find_early_children(table: SpanTable) -> dict[tuple[int, int], tuple[int, int]]: ...

@@ -1,0 +1,291 @@
+"""Every span of a trace: a fixed row of what is sorted and searched by, and the encoded OTLP span in a store."""
+
+from array import array
+
+from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN
+from libc.string cimport memcpy, memset
+
+from otelprof._spool.wire cimport (
+    FIXED64, SPAN_ATTRIBUTES, SPAN_END, SPAN_EVENTS, SPAN_ID, SPAN_LINKS, SPAN_NAME, SPAN_PARENT_ID, SPAN_START,
+    SPAN_STATUS, SPAN_TRACE_ID, buffer_free, buffer_init, check_memory, extend, put_bytes, put_raw,
+)
+from otelprof._spool.wire_reader cimport (
+    ANY_ARRAY, ANY_INT, ANY_MAP, Field, check_depth, equals, split_attribute, starts_with, take_field, to_bytes,
+    to_text, unwrap_value, view_at, view_of,
+)
+
+cdef int64_t MAX_TIME = (1LL << 62) - 1  # so that no difference overflows
+
+
+cdef class SpanTable:
+    def __cinit__(self):
+        buffer_init(&self.row_memory)
+        buffer_init(&self.origin_of_thread)
+        buffer_init(&self.edited)
+        buffer_init(&self.links)
+        self.store = SpanStore()
+        self.name_numbers, self.thread_numbers = {}, {}
+        self.names, self.threads = [], []
+
+    def __dealloc__(self):
+        buffer_free(&self.row_memory)
+        buffer_free(&self.origin_of_thread)
+        buffer_free(&self.edited)
+        buffer_free(&self.links)
+
+    def __len__(self):
+        return self.count
+
+    def add(self, bytes span not None, uint32_t origin):
+        return self.append(view_of(span), origin)
+
+    def add_batch(self, bytes resource_spans not None, find_origin):
+        """Adds the spans of a ResourceSpans. `find_origin` numbers a resource and a scope, each with no spans."""
+        cdef View rest = view_of(resource_spans)
+        cdef Field scope, span
+        cdef uint32_t origin
+        resource = without_members(rest)
+        while take_field(&rest, &scope):
+            if scope.number == 2 or scope.number == 1000:  # 1000 is the old instrumentation_library_spans
+                origin = find_origin(resource, without_members(scope.content))
+                while take_field(&scope.content, &span):
+                    if span.number == 2:
+                        self.append(span.content, origin)
+
+    cdef int32_t append(self, View span, uint32_t origin) except -1:
+        cdef Row row
+        if self.count == INT32_MAX:
+            raise ValueError(f"there are more spans than the limit of {INT32_MAX:,}")
+        self.describe(span, &row, origin)
+        (<Row *>extend(&self.row_memory, sizeof(Row)))[0] = row
+        self.rows = <Row *>self.row_memory.data
+        self.count += 1
+        return self.count - 1
+
+    cdef int describe(self, View span, Row *row, uint32_t origin) except -1:
+        """Checks a span in full, so that no later stage meets a malformed one, then stores it and fills its row."""
+        cdef View key, rest = span, name = view_at(span.data, 0)
+        cdef Field field, value, status
+        cdef int ids = 0
+        thread_id, thread_name = None, b""
+        memset(row, 0, sizeof(Row))
+        while take_field(&rest, &field):
+            if field.number == SPAN_TRACE_ID and field.content.size == 16:
+                row.trace = digest(field.content.data)
+                ids |= 1
+            elif field.number == SPAN_ID and field.content.size == 8:
+                memcpy(&row.span_id, field.content.data, 8)
+                ids |= 2
+            elif field.number == SPAN_PARENT_ID:
+                row.parent_id = (<const loose_uint64 *>field.content.data)[0] if field.content.size == 8 else 0
+            elif field.number == SPAN_NAME:
+                name = field.content
+            elif field.number == SPAN_START:
+                row.start = checked_time(field.value)
+            elif field.number == SPAN_END:
+                row.end = checked_time(field.value)
+            elif field.number == SPAN_ATTRIBUTES:
+                split_attribute(field.content, &key, &value)
+                check_value(value, 0)
+                if equals(key, "thread.id"):
+                    thread_id = <int64_t>value.value if value.number == ANY_INT else to_text(value.content)
+                elif equals(key, "thread.name"):
+                    thread_name = to_bytes(value.content)
+                elif equals(key, "otelprof.unfinished") and value.value:
+                    row.flags |= UNFINISHED
+                elif starts_with(key, "perf.") or starts_with(key, "sched."):
+                    row.flags |= MEASURED
+            elif field.number == SPAN_EVENTS:
+                check_members(field.content, 3)
+            elif field.number == SPAN_LINKS:
+                check_members(field.content, 4)
+                row.flags |= LINKED
+            elif field.number == SPAN_STATUS:
+                while take_field(&field.content, &status):
+                    if status.number == 3 and status.value == 2:
+                        row.flags |= FAILED
+        if ids != 3:
+            raise ValueError("a span lacks its 16-byte trace id or 8-byte span id (metrics and logs are not traces)")
+        if row.end < row.start:
+            row.end = row.start
+            row.flags |= REVERSED
+        row.parent, row.size, row.offset = NO_ROW, span.size, self.store.append(span)
+
+        row.name = self.name_numbers.setdefault(to_bytes(name), len(self.names))
+        if row.name == <uint32_t>len(self.names):
+            self.names.append(to_text(name))
+        row.thread = self.thread_numbers.setdefault((origin, thread_id, thread_name), len(self.threads))
+        if row.thread == <uint32_t>len(self.threads):
+            self.threads.append((origin, thread_id, to_text(view_of(thread_name))))
+            (<uint32_t *>extend(&self.origin_of_thread, 4))[0] = origin
+        return 0
+
+    cdef uint32_t origin(self, int32_t row) noexcept:
+        return (<uint32_t *>self.origin_of_thread.data)[self.rows[row].thread]
+
+    cdef int fetch(self, int32_t index, View *span) except -1:
+        """The encoded span, with any new parent and shift. It is good until the next call to this table."""
+        if not 0 <= index < self.count:
+            raise IndexError(index)
+        cdef Row *row = &self.rows[index]
+        cdef int64_t shift = self.shifts[self.origin(index)] if self.shifts else 0
+        span[0] = view_at(self.store.read(row.offset, row.size), row.size)
+        if shift or row.flags & REPARENTED:
+            self.edited.size = 0
+            put_raw(&self.edited, span.data, span.size)
+            if row.flags & REPARENTED:  # of two fields with one number, the later counts
+                put_bytes(&self.edited, SPAN_PARENT_ID, &row.parent_id, 8 if row.parent_id else 0)
+            check_memory(&self.edited)
+            span[0] = view_at(self.edited.data, self.edited.size)
+            shift_in_place(span[0], shift)
+        return 0
+
+    def encoded(self, int32_t row):
+        cdef View span
+        self.fetch(row, &span)
+        return to_bytes(span)
+
+    def origin_of(self, int32_t row):
+        if not 0 <= row < self.count:
+            raise IndexError(row)
+        return self.origin(row)
+
+    def amend(self, int32_t row, bytes fields not None):
+        """Adds encoded fields to a span. Only for readers, before parents are resolved and clocks shifted."""
+        cdef Row amended
+        span = self.encoded(row) + fields
+        self.describe(view_of(span), &amended, self.origin(row))
+        self.rows[row] = amended
+
+    def adopt(self, int32_t parent, int32_t child):
+        """Makes a span without a parent the child of another in its trace."""
+        if not (0 <= parent < self.count and 0 <= child < self.count):
+            raise IndexError(child)
+        if self.rows[child].parent_id == 0 and self.rows[child].trace == self.rows[parent].trace:
+            self.rows[child].parent_id = self.rows[parent].span_id
+            self.rows[child].flags |= REPARENTED
+
+    def shift(self, list by_origin not None):
+        cdef int32_t index
+        self.shifts = [was + more for was, more in zip(self.shifts or [0] * len(by_origin), by_origin)]
+        for index in range(self.count):
+            self.rows[index].start = checked_time(by_origin[self.origin(index)] + self.rows[index].start)
+            self.rows[index].end = checked_time(by_origin[self.origin(index)] + self.rows[index].end)
+
+    def extent(self):
+        cdef int64_t first = INT64_MAX, last = INT64_MIN
+        cdef int32_t index
+        for index in range(self.count):
+            first, last = min(first, self.rows[index].start), max(last, self.rows[index].end)
+        return (first, last) if self.count else ()
+
+    def threads_in_use(self):
+        cdef int32_t index
+        cdef bytearray used = bytearray(len(self.threads))
+        for index in range(self.count):
+            used[self.rows[index].thread] = 1
+        return [number for number, flag in enumerate(used) if flag]
+
+    def count_unfinished(self):
+        return count_flagged(self, UNFINISHED)
+
+    def count_reversed(self):
+        return count_flagged(self, REVERSED)
+
+    cdef object by_start(self):
+        """The rows in an array: earliest first, then longest, then nearest to the root."""
+        cdef int32_t index
+        order = array("i", [0]) * self.count
+        cdef int32_t[::1] rows = order
+        cdef int32_t[::1] spare = array("i", [0]) * (self.count // 2 + 1)
+        for index in range(self.count):
+            rows[index] = index
+        if self.count:
+            merge_sort(self.rows, &rows[0], self.count, &spare[0])
+        return order
+
+
+cdef int32_t count_flagged(SpanTable table, uint32_t flag) noexcept:
+    cdef int32_t index, found = 0
+    for index in range(table.count):
+        found += table.rows[index].flags & flag != 0
+    return found
+
+
+cdef inline int64_t checked_time(int64_t time) except? -1:
+    if not -MAX_TIME <= time <= MAX_TIME:
+        raise ValueError("a timestamp lies after the year 2116")
+    return time
+
+
+cdef bytes without_members(View message):
+    cdef Field field
+    cdef const uint8_t *start = message.data
+    kept = []
+    while take_field(&message, &field):
+        if field.number != 2 and field.number != 1000:
+            kept.append(to_bytes(view_at(start, message.data - start)))
+        start = message.data
+    return b"".join(kept)
+
+
+cdef int check_members(View message, uint64_t attributes_number) except -1:
+    cdef Field field, value
+    cdef View key
+    while take_field(&message, &field):
+        if field.number == attributes_number:
+            split_attribute(field.content, &key, &value)
+            check_value(value, 0)
+        elif field.number == 1:
+            checked_time(field.value)
+    return 0
+
+
+cdef int check_value(Field value, int depth) except -1:
+    cdef Field member, inner
+    cdef View key
+    check_depth(depth)
+    while (value.number == ANY_ARRAY or value.number == ANY_MAP) and take_field(&value.content, &member):
+        if value.number == ANY_ARRAY:
+            unwrap_value(member.content, &inner)
+        else:
+            split_attribute(member.content, &key, &inner)
+        check_value(inner, depth + 1)
+    return 0
+
+
+cdef int shift_in_place(View span, int64_t shift) except -1:
+    cdef Field field, inner
+    while take_field(&span, &field):
+        if field.wire == FIXED64 and (field.number == SPAN_START or field.number == SPAN_END):
+            (<loose_uint64 *>field.content.data)[0] += shift
+        while field.number == SPAN_EVENTS and take_field(&field.content, &inner):
+            if inner.wire == FIXED64 and inner.number == 1:
+                (<loose_uint64 *>inner.content.data)[0] += shift
+    return 0
+
+
+cdef inline bint comes_before(const Row *one, const Row *other) noexcept:
+    if one.start != other.start:
+        return one.start < other.start
+    return one.end > other.end if one.end != other.end else one.depth < other.depth
+
+
+cdef void merge_sort(const Row *rows, int32_t *order, size_t count, int32_t *spare) noexcept:
+    """Not qsort: this is stable, and nearly linear on spans, which come nearly in order."""
+    cdef size_t half = count // 2, left = 0, right = half, filled = 0
+    if count < 2:
+        return
+    merge_sort(rows, order, half, spare)
+    merge_sort(rows, order + half, count - half, spare)
+    if not comes_before(&rows[order[half]], &rows[order[half - 1]]):
+        return
+    memcpy(spare, order, half * sizeof(int32_t))
+    while left < half:
+        if right < count and comes_before(&rows[order[right]], &rows[spare[left]]):
+            order[filled] = order[right]
+            right += 1
+        else:
+            order[filled] = spare[left]
+            left += 1
+        filled += 1

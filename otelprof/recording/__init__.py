@@ -1,1 +1,0 @@
-"""The life of a spool: draining, forks, signals and adoption. Nothing here is public."""
