@@ -54,12 +54,11 @@ def __dir__() -> list[str]:
 
 def _join_at_first_region() -> None:
     """Most processes have no parent's run to join, and find that out here without loading the session's code."""
-    _native_process.watch_forks()
     processes = sys.modules.get("multiprocessing.process")
-    if "OTELPROF_RUN" in os.environ or (processes and hasattr(processes.current_process(), "_otelprof_ticket")):
+    if "OTELPROF_RUN" in os.environ or (processes and hasattr(processes.current_process(), "_otelprof_invitation")):
         importlib.import_module("otelprof._runtime.lifecycle").join()
     else:
-        # A spawned child gets its ticket only after it has imported the main module.
+        # A spawned child gets its invitation only after it has imported the main module.
         _native_process.may_join = bool(processes and getattr(processes.current_process(), "_inheriting", False))
 
 

@@ -10,12 +10,13 @@ from types import FrameType
 _MAX_REMEMBERED = 1000
 
 _logger = logging.getLogger("otelprof")
-_given: set[Hashable] = set()
+_warned: set[Hashable] = set()
+_reported: set[Hashable] = set()
 
 
 def warn(message: str, *, key: Hashable = None) -> None:
     """A RuntimeWarning at the user's line, for a mistake in their code or settings. Once for each key (or message)."""
-    if not _is_new(key or message):
+    if not _is_new(key or message, _warned):
         return
     frame: FrameType | None = sys._getframe()
     level = 1
@@ -24,22 +25,28 @@ def warn(message: str, *, key: Hashable = None) -> None:
     try:
         warnings.warn(f"otelprof: {message}", RuntimeWarning, stacklevel=level)
     except RuntimeWarning:  # under -W error
-        _logger.warning("otelprof: %s", message)
+        say(message)
 
 
 def report(message: str, *, key: Hashable = None) -> None:
     """A line on the `otelprof` logger, for trouble with the machine or a receiver. Once for each key (or message)."""
-    if _is_new(key or message):
-        _logger.warning("otelprof: %s", message)
+    if _is_new(key or message, _reported):
+        say(message)
+
+
+def say(message: str) -> None:
+    """A line on the `otelprof` logger that nothing holds back, for what a session says only once, such as its loss."""
+    _logger.warning("otelprof: %s", message)
 
 
 def forget() -> None:
     """Lets every notice be given again: each session starts with a clean slate."""
-    _given.clear()
+    _warned.clear()
+    _reported.clear()
 
 
-def _is_new(key: Hashable) -> bool:
-    if key in _given or len(_given) >= _MAX_REMEMBERED:
+def _is_new(key: Hashable, given: set[Hashable]) -> bool:
+    if key in given or len(given) >= _MAX_REMEMBERED:
         return False
-    _given.add(key)
+    given.add(key)
     return True

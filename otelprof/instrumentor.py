@@ -1,6 +1,5 @@
 """CoreNEURON's way in: static calls that need no object, and no indented block."""
 
-import dataclasses
 from typing import TYPE_CHECKING, final
 
 from otelprof._regions import phases
@@ -57,12 +56,8 @@ class Instrumentor:
 def _set_paused(is_paused: bool) -> None:
     if active_recorder() is None:
         return
-    from otelprof._runtime import lifecycle
+    from otelprof._runtime import state
 
-    if profiler := lifecycle.current():
-        profiler.settings = dataclasses.replace(profiler.settings, paused=is_paused)
-        if profiler.settings.enabled:
-            # Even if nothing changes: a back end may be waiting for its first start, as the CUDA profiler does.
-            profiler.backends.announce_pause(is_paused)
-            profiler.recorder.paused = is_paused
-        lifecycle.refresh_invitation()
+    if pipeline := state.current().pipeline:
+        pipeline.set_paused(is_paused)
+        state.current().invite_children()

@@ -4,7 +4,7 @@ from typing import Any
 
 from otelprof._regions.region import ProfilingRegion, active_recorder
 from otelprof._run import clock
-from otelprof._runtime import children, lifecycle
+from otelprof._runtime import children, state
 
 __all__ = ["align"]
 
@@ -33,9 +33,9 @@ def align(comm: Any = None) -> int:
     finally:
         private.Free()
     if recorder:
-        recorder.epoch_offset += shift
+        recorder.shift_clock(shift)
         recorder.default_parent = children.parse_span(job) or recorder.default_parent
-        lifecycle.refresh_invitation()
+        state.current().invite_children()
         with ProfilingRegion("mpi.align", attributes={"otelprof.clock_shift_ns": shift}):
             pass
     return shift

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from otelprof import _notices
 from otelprof import settings as settings_module
-from otelprof._regions import phases
 from otelprof._run.totals import Totals
-from otelprof._runtime import lifecycle
+from otelprof._runtime import lifecycle, planning, state
 from otelprof.settings import Settings
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace.sampling import Sampler
     from opentelemetry.trace import TracerProvider
 
-    from otelprof._runtime.pipeline import Pipeline, Providers
+    from otelprof._runtime.pipeline import Pipeline
 
 __all__ = ["SinkStats", "Stats", "TracingSession"]
 
@@ -28,10 +27,17 @@ _Names = str | Iterable[str]
 
 @dataclass(frozen=True)
 class SinkStats:
+    """Counts of spans for one destination."""
+
     recorded: int
     exported: int
     dropped: int
     dropped_by_cause: Mapping[str, int]
+
+    @property
+    def waiting(self) -> int:
+        """Those that are still in a spool. After close, what a later session or `otelprof recover` will deliver."""
+        return max(0, self.recorded - self.exported - self.dropped)
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,11 @@ class Stats:
     filtered: int = 0
     sinks: Mapping[str, SinkStats] = field(default_factory=dict)  # "file", "otlp", "processors"
     filtered_by_cause: Mapping[str, int] = field(default_factory=dict)  # "sampling", "threshold"
+
+    @property
+    def waiting(self) -> int:
+        """The most that any sink has still to get."""
+        return max((sink.waiting for sink in self.sinks.values()), default=0)
 
 
 class TracingSession:
@@ -85,23 +96,24 @@ class TracingSession:
         resource: "Resource | None" = None,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name in settings_module.SETTINGS}
-        self._settings = _with_known_backends(settings_module.resolve(**arguments | {"filename": filename or None}))
+        # What an open session goes by is in its pipeline. These are for opening it, now or by `configure`.
+        self._requested = _with_known_backends(settings_module.resolve(**arguments | {"filename": filename or None}))
         self._sdk_parts = resource, sampler, span_processors
-        self._profiler: Pipeline | None = None
-        self._is_open = self._is_owner = self._is_closed = False
-        self._pid = os.getpid()
-        if self._settings.enabled or ("enabled" not in self._settings.sources and lifecycle.is_invited()):
+        self._pipeline: Pipeline | None = None
+        self._opened_in = state.current()
+        self._is_open = self._is_closed = False
+        if self._requested.enabled or ("enabled" not in self._requested.sources and planning.is_invited()):
             self._open()
         else:
-            _decline(self._settings)
+            _decline(self._requested)
 
     def __bool__(self) -> bool:
         """Whether it is open and switched on, paused or not. In a forked child, one that was so at the fork is."""
-        if not self._is_open or self._profiler is None:
+        if not self._is_open or self._pipeline is None:
             return False
-        if self._is_inherited():
-            return (lifecycle.current() or self._profiler).settings.enabled
-        return not self._profiler.is_closed and self._profiler.settings.enabled
+        if (here := state.current()) is not self._opened_in:
+            return not here.has_failed_to_join and (here.pipeline or self._pipeline).settings.enabled
+        return not self._pipeline.is_stopped and self._pipeline.settings.enabled
 
     def __enter__(self) -> "TracingSession":
         return self
@@ -136,28 +148,24 @@ class TracingSession:
         """
         given = {name: value for name, value in locals().items() if name != "self" and value is not None}
         changes = {name: settings_module.check_argument(name, value) for name, value in given.items()}
-        sources = {**self._settings.sources, **dict.fromkeys(changes, "argument")}
-        self._settings = _with_known_backends(replace(self._settings, **changes, sources=sources))
+        sources = {**self._requested.sources, **dict.fromkeys(changes, "argument")}
+        self._requested = _with_known_backends(replace(self._requested, **changes, sources=sources))
         if self._is_closed:
             return
         if self._is_open:
-            if (profiler := self._live_profiler()) and not profiler.is_closed:
-                profiler.apply(replace(profiler.settings, **changes))
-                lifecycle.refresh_invitation()
+            if (pipeline := self._live_pipeline()) and not pipeline.is_stopped:
+                pipeline.apply(replace(pipeline.settings, **changes))
+                state.current().invite_children()
         elif changes.get("enabled") and not settings_module.is_sdk_disabled():
             self._open()
 
     def close(self) -> None:
         """Ends open regions as unfinished and delivers everything. In a forked child, it only flushes."""
-        if self._is_open and self._profiler is not None:
-            if self._is_inherited():
-                TracingSession.flush()
-            elif self._is_owner:
-                self._profiler.close()
-                phases.leave_ended()
+        if self._is_open and self._pipeline is not None:
+            if state.current() is self._opened_in:
+                lifecycle.close_session(self._pipeline)
             else:
                 TracingSession.flush()
-                lifecycle.end_session()
         self._is_open, self._is_closed = False, True
 
     @staticmethod
@@ -166,39 +174,39 @@ class TracingSession:
 
         It waits for the network for at most `timeout` seconds (close_timeout, by default), and never raises.
         """
-        profiler = lifecycle.current()
+        pipeline = state.current().pipeline
         try:
-            return profiler is None or profiler.flush(profiler.settings.close_timeout if timeout is None else timeout)
+            return pipeline is None or pipeline.flush(pipeline.settings.close_timeout if timeout is None else timeout)
         except Exception as error:
             _notices.report(f"flush failed: {error!r}", key="flush")
             return False
 
     def stats(self) -> Stats:
-        profiler = self._live_profiler()
-        return _stats_from(profiler.member.totals(with_metrics=False)) if profiler else Stats()
+        pipeline = self._live_pipeline()
+        return _stats_from(pipeline.member.totals(with_metrics=False)) if pipeline else Stats()
 
     @property
     def filename(self) -> str | None:
         """The output's absolute path, with {rank}, {pid} and {host} filled in."""
-        return self._profiler.member.plan.output if self._profiler else None
+        return self._pipeline.member.plan.output if self._pipeline else None
 
     @property
     def prometheus_port(self) -> int | None:
         """The port on which this process serves /metrics, if it does."""
-        return self._profiler.metrics.port if self._profiler else None
+        return self._pipeline.metrics.port if self._pipeline else None
 
     @property
     def tracer_provider(self) -> "TracerProvider":
         """The SDK's provider; while profiling is off, the global one."""
         from opentelemetry.trace import get_tracer_provider
 
-        return self._profiler.providers.tracing.provider if self._profiler else get_tracer_provider()
+        return self._pipeline.providers.tracing.provider if self._pipeline else get_tracer_provider()
 
     @property
     def meter_provider(self) -> "MeterProvider":
         from opentelemetry.metrics import get_meter_provider
 
-        return self._profiler.metrics.provider if self._profiler else get_meter_provider()
+        return self._pipeline.metrics.provider if self._pipeline else get_meter_provider()
 
     def __reduce__(self) -> Any:
         raise TypeError(
@@ -206,30 +214,19 @@ class TracingSession:
         )
 
     def _open(self) -> None:
-        if not lifecycle.has_gil():
-            return
-        settings = replace(self._settings, enabled=True)
+        settings = replace(self._requested, enabled=True)
         if settings.events:
             from otelprof.linux.probes import with_checked_events
 
             settings = with_checked_events(settings)
+        self._pipeline = lifecycle.open_session(settings, self._sdk_parts)
+        self._is_open, self._opened_in = self._pipeline is not None, state.current()
 
-        def make_providers(agreed: Settings) -> "Providers":
-            from otelprof._runtime.pipeline import Providers
-
-            return Providers(agreed, *self._sdk_parts)
-
-        self._profiler, self._is_owner = lifecycle.open_session(settings, make_providers)
-        self._is_open, self._pid = True, os.getpid()
-
-    def _is_inherited(self) -> bool:
-        return self._pid != os.getpid()
-
-    def _live_profiler(self) -> "Pipeline | None":
-        if self._profiler is not None and self._is_inherited():
+    def _live_pipeline(self) -> "Pipeline | None":
+        if self._pipeline is not None and state.current() is not self._opened_in:
             lifecycle.join()
-            return lifecycle.current()
-        return self._profiler
+            return state.current().pipeline
+        return self._pipeline
 
 
 def _with_known_backends(settings: Settings) -> Settings:
@@ -242,7 +239,7 @@ def _with_known_backends(settings: Settings) -> Settings:
 
 def _decline(settings: Settings) -> None:
     source = settings.sources.get("enabled")
-    if source is not None and lifecycle.current() is None:
+    if source is not None and state.current().pipeline is None:
         lifecycle.stay_out()
     given = "a filename" if settings.filename else "a back end" if settings.backends else None
     if given:

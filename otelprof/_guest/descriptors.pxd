@@ -12,6 +12,7 @@ cdef class Descriptor:
     cdef bytes path
     cdef const char* reopen_path
     cdef int reopen_flags
+    cdef void* mapping
     cdef object __weakref__
 
     cdef int get(self) noexcept nogil

@@ -9,6 +9,7 @@ import os
 cimport cython
 from libc.errno cimport EBADF, EMFILE, errno
 from posix cimport fcntl, unistd
+from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_NONE, mmap, munmap
 from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
 from posix.stat cimport fstat, struct_stat
 
@@ -17,13 +18,16 @@ from otelprof._guest.forks cimport generation, in_every_child
 cdef extern from "<dirent.h>" nogil:
     """
     #include <fcntl.h>
+    #include <sys/mman.h>
     #include <sys/socket.h>
     /* Perf events, epoll and the like all share one inode, so on Linux each open file gets a mark instead: the signal
        for asynchronous I/O, which none of ours uses. */
     #ifdef __linux__
     #define set_mark(fd) (fcntl(fd, F_SETSIG, 61) == 0)
     #define has_mark(fd) (fcntl(fd, F_GETSIG) == 61)
+    #define keep_from_children(page) (madvise(page, 1, MADV_DONTFORK) == 0)
     #else
+    #define keep_from_children(page) 0
     #define set_mark(fd) 0
     #define has_mark(fd) 0
     #endif
@@ -31,6 +35,7 @@ cdef extern from "<dirent.h>" nogil:
     """
     bint set_mark(int)
     bint has_mark(int)
+    bint keep_from_children(void*)
     uint32_t next_serial(uint32_t*)
     int socket(int, int, int)
     int openat(int, const char*, int, int)
@@ -121,6 +126,15 @@ cdef class Descriptor:
         self.path = os.fsencode(path)
         self.reopen_flags, self.reopen_path = flags, self.path
 
+    def pin(self):
+        """Keeps the open file, and so its flock, until `close`, even if the program closes the number. Linux only."""
+        cdef void* page = mmap(NULL, 1, PROT_NONE, MAP_SHARED, self.fileno(), 0)
+        if page != MAP_FAILED:
+            if keep_from_children(page):
+                self.mapping = page
+            else:
+                munmap(page, 1)
+
     def fileno(self):
         """The number, for use at once. Raises OSError if it is closed, or no longer ours."""
         cdef int number = self.get()
@@ -154,7 +168,9 @@ cdef class Descriptor:
         if self._is_ours():
             _entries[self.number].serial = 0
             unistd.close(self.number)
-        self.number = -1
+        if self.mapping != NULL and self.generation == generation():
+            munmap(self.mapping, 1)
+        self.number, self.mapping = -1, NULL
 
     cdef int get(self) noexcept nogil:
         """The number, or -1."""

@@ -39,6 +39,7 @@ cdef ChildAction _actions[MAX_ACTIONS]
 cdef int _action_count = 0
 cdef int _threads_at_work = 0
 cdef int _forks_under_way = 0
+cdef int _python_forks = 0
 
 
 cdef uint64_t generation() noexcept nogil:
@@ -59,8 +60,17 @@ cdef void in_every_child(ChildAction action) noexcept:
 
 def note_python_fork(bint is_under_way):
     """Says that this thread is inside a fork that Python knows of, and repairs the GIL after."""
-    global is_python_forking
+    global is_python_forking, _python_forks
+    _python_forks += is_under_way - is_python_forking
     is_python_forking = is_under_way
+
+
+def is_inside_python_fork():
+    return is_python_forking != 0
+
+
+def is_another_thread_forking():
+    return _python_forks > is_python_forking
 
 
 def note_thread_started():
@@ -117,9 +127,10 @@ cdef void _in_parent() noexcept nogil:
 
 
 cdef void _in_child() noexcept:
-    global _generation, _threads_at_work, _forks_under_way, is_our_thread, is_python_forking
+    global _generation, _threads_at_work, _forks_under_way, _python_forks, is_our_thread
     _generation += 1
-    _threads_at_work = _forks_under_way = is_our_thread = is_python_forking = 0
+    _python_forks = is_python_forking
+    _threads_at_work = _forks_under_way = is_our_thread = 0
     for index in range(_action_count):
         _actions[index]()
 

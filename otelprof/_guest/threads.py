@@ -28,6 +28,10 @@ _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.S
 _PROGRAMS_SIGNALS = set(range(1, 32)) - _FAULTS
 
 
+class NoMoreThreads(RuntimeError):
+    """A thread could not be started."""
+
+
 class Thread:
     """A daemon thread that `threading` does not list, and that takes none of the program's signals."""
 
@@ -37,15 +41,14 @@ class Thread:
         self._generation: int | None = None  # while it runs
 
     def start(self) -> None:
-        """Raises RuntimeError if the process may have no more threads."""
         self._generation = forks.count()
         forks.note_thread_started()
         try:
             self._ident = _thread.start_new_thread(self._run, ())
-        except RuntimeError:
+        except RuntimeError as error:
             self._generation = None
             forks.note_thread_ended()
-            raise
+            raise NoMoreThreads(f"{error}; check the limit on threads (`ulimit -u`)") from None
 
     def is_alive(self) -> bool:
         return self._generation == forks.count()

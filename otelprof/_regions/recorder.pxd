@@ -19,7 +19,8 @@ cdef class Recorder:
     cdef readonly bint is_open
     cdef public bint paused
     cdef public bint terminating
-    cdef public int64_t epoch_offset
+    cdef readonly int64_t epoch_offset
+    cdef public object pipeline
     cdef public int64_t threshold_ns
     cdef public object sampler
     cdef public bint follows_remote

@@ -6,6 +6,7 @@ import weakref
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
+from otelprof._guest.forks cimport in_every_child
 from otelprof._regions.attributes cimport Limits, clean_name
 from otelprof._regions.details cimport encode_scope, encode_sdk_span
 from otelprof._spool.layout cimport (
@@ -17,9 +18,6 @@ from otelprof._spool.ring cimport Ring
 
 from otelprof import _notices
 
-cdef extern from "<pthread.h>":
-    int pthread_atfork(void (*)() noexcept, void (*)() noexcept, void (*)() noexcept)
-
 cdef enum:
     NOT_THE_FILE = 1 << OTLP_SINK | 1 << PROCESSOR_SINK
     MAX_SCOPES = 1000
@@ -29,20 +27,16 @@ cdef uint64_t LOW_BITS = 0xFFFFFFFFFFFFFFFF
 
 @cython.final
 cdef class Process:
-    """`join` is called before a region while `may_join`, or when the recorder is a parent's or was superseded."""
+    """Points the hot path at the current recorder. Only `_runtime` changes it.
+
+    `join` is called before a region while `may_join`, or when the recorder is a parent's or was superseded.
+    """
 
     def activate(self, Recorder recorder):
         self.recorder = recorder
 
-    def watch_forks(self):
-        """From now on a forked child looks for a run afresh, and cannot write to its parent's spool."""
-        global _watches_forks
-        if not _watches_forks:
-            _watches_forks = pthread_atfork(NULL, NULL, _disown_in_child) == 0
-
 
 cdef Process _process = Process()
-cdef bint _watches_forks = False
 process = _process
 
 
@@ -54,8 +48,13 @@ cdef void _disown_in_child() noexcept:
         _process.recorder.ring.is_sealed = True
 
 
+in_every_child(_disown_in_child)
+
+
 @cython.final
 cdef class Recorder:
+    """What regions, counters and SDK spans are recorded with: a ring, ids, and the rules that select them."""
+
     def __cinit__(self, Ring ring not None, int64_t epoch_offset):
         cdef bytes seed = os.urandom(16)
         self.ring = ring
@@ -63,7 +62,7 @@ cdef class Recorder:
         self.header = ring.spool.header
         self.names = Names(ring.spool)
         self.limits = Limits()
-        self.epoch_offset = epoch_offset
+        self.epoch_offset = ring.epoch_offset = epoch_offset
         self.follows_remote = True
         self.id_state[0], self.id_state[1] = int.from_bytes(seed[:8], "big"), int.from_bytes(seed[8:], "big")
         self.probe_names = ()
@@ -75,9 +74,10 @@ cdef class Recorder:
         """No region starts after this. Those that are open can still end, until the ring is sealed."""
         self.is_open = False
 
-    def mark_alive(self):
-        if not self.ring.is_sealed:
-            self.header.last_seen = monotonic_ns() + self.epoch_offset
+    def shift_clock(self, int64_t step_ns):
+        """Moves the times of traces that start from now on."""
+        self.epoch_offset += step_ns
+        self.ring.epoch_offset = self.epoch_offset
 
     def set_limits(self, limits):
         self.limits = Limits(limits)

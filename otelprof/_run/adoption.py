@@ -1,7 +1,9 @@
 """Taking over the spools of dead processes: the one mechanism for every way of dying."""
 
+import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from otelprof import _notices
@@ -9,21 +11,21 @@ from otelprof._run import trace_file
 from otelprof._run.archive import totals_of
 from otelprof._run.locks import FileLock
 from otelprof._run.output import Output
-from otelprof._run.run import Run
-from otelprof._run.sender import FILE, Pump
+from otelprof._run.run import LOSS_SUFFIX, SESSION_SUFFIX, SPOOL_SUFFIX, Run
+from otelprof._run.sender import Sender
 from otelprof._run.totals import Totals
 from otelprof._spool import reader
-from otelprof._spool.ring import SINK_NAMES, Ring
+from otelprof._spool.ring import FILE, OTLP, SINK_NAMES, Ring
 from otelprof._spool.spool import DamagedSpool, NewerSpool, Spool
 
-# Each ward holds two descriptors and its memory until the slowest sink has taken its spans.
-MAX_WARDS = 64
-TIMED_OUT = {"file": "write_failed", "otlp": "unreachable", "processors": "timeout"}
+# Each claim holds two descriptors and its memory until the slowest sink has taken its spans.
+MAX_CLAIMS = 64
+_TIMED_OUT = {"file": "write_failed", "otlp": "unreachable", "processors": "timeout"}
 
 
 @dataclass(eq=False)
-class Ward:
-    """A spool whose lock this process holds."""
+class Claim:
+    """A spool whose lock this process holds: its own, or a dead process's."""
 
     name: str
     lock: FileLock
@@ -31,103 +33,135 @@ class Ward:
 
 
 class Adoptions:
-    """Used by one thread at a time."""
+    """The dead processes' spools that this process delivers for one run. Used by one thread at a time."""
 
-    def __init__(self, run: Run, output: Output | None, pumps: Sequence[Pump]) -> None:
-        self.wards: list[Ward] = []
-        self._run, self._output, self._pumps = run, output, pumps
-        self._unreadable: set[str] = set()
+    def __init__(self, run: Run, output: Output | None, senders: Sequence[Sender]) -> None:
+        self.run = run
+        self.claims: list[Claim] = []
+        self.left_alone: set[str] = set()
+        self._output, self._senders = output, senders
 
     def adopt(self) -> bool:
         """Drains dead spools to the file and queues them for the other sinks. Returns whether any had to wait."""
-        claimed, some_wait = self._claim()
-        for ward in claimed:
-            if self._output:
-                self._output.take_over(ward.ring)
-            reader.end_open_slots(ward.ring)
-            if self._output and ward.ring.feeds(FILE):
-                self._output.drain(ward.ring)
-            self.wards.append(ward)
-            for pump in self._pumps:
-                pump.adopted.append(ward.ring)
-        if claimed:
-            for pump in self._pumps:
-                pump.wake()
-        return some_wait
+        for name in self.orphans():
+            if len(self.claims) >= MAX_CLAIMS:
+                return True
+            if claim := self._claim(name):
+                if self._output:
+                    self._output.take_over(claim.ring)
+                reader.end_open_slots(claim.ring)
+                if self._output and claim.ring.feeds(FILE):
+                    self._output.drain(claim.ring)
+                self.claims.append(claim)
+                for sender in self._senders:
+                    sender.adopted.append(claim.ring)
+                    sender.wake()
+        return False
 
-    def has_orphans(self) -> bool:
-        return any(not self._run.is_held(name) for name in set(self._run.spools()) - self._unreadable)
+    def orphans(self) -> list[str]:
+        known = self.left_alone | {claim.name for claim in self.claims}
+        return [name for name in self.run.spools() if name not in known and not self.run.is_held(name)]
 
-    def is_delivered(self, ward: Ward) -> bool:
-        return not any(pump.is_behind(ward.ring, ward.ring.head) for pump in self._pumps)
+    def is_delivered(self, claim: Claim) -> bool:
+        return not any(sender.is_behind(claim.ring) for sender in self._senders)
 
-    def retire(self, wards: Sequence[Ward]) -> None:
-        """Counts what they have not delivered as lost, moves their totals to the archive, and removes them."""
-        if not (wards := list(wards)):
-            return
-        settled = [settle(ward.ring, self._pumps) for ward in wards]
-        with self._run.locked():
-            archive = self._run.read_archive()
-            for ward, totals in zip(wards, settled, strict=True):
-                archive.fold(ward.name, totals)
-            self._run.write_archive(archive)
-            for ward in wards:
-                self._run.unlink(ward.name)
-            self.release(wards)
-        for ward, totals in zip(wards, settled, strict=True):
-            note_losses(self._output, ward.ring.spool.resource, totals)
+    def retire(self, claims: Sequence[Claim]) -> None:
+        """Under the run's lock: counts what they have not delivered as lost, archives their totals, removes them."""
+        claims = list(claims)
+        archive = self.run.read_archive()
+        for claim in claims:
+            totals = settle(claim.ring, self._senders)
+            self._note_losses(claim, totals)
+            archive.fold(claim.name, totals)
+        self.run.write_archive(archive)
+        for claim in claims:
+            self.run.unlink(claim.name)
+            self.run.unlink(claim.name.removesuffix(SPOOL_SUFFIX) + SESSION_SUFFIX)
+        self.release(claims)
+        self._append_losses()
 
-    def release(self, wards: Sequence[Ward]) -> None:
+    def keep(self, claim: Claim) -> int:
+        """Under the run's lock: leaves a spool for a later session to send. Returns how many spans wait in it."""
+        totals = settle(claim.ring, self._senders, keep_backlog=True)
+        self._note_losses(claim, totals)
+        self._append_losses()
+        self.left_alone.add(claim.name)
+        self.release([claim])
+        sink = totals.sinks["otlp"]
+        return sink.recorded - sink.exported - sum(sink.dropped.values())
+
+    def release(self, claims: Sequence[Claim]) -> None:
         """Leaves them to another process."""
-        for ward in list(wards):
-            ward.lock.close()
-            if ward in self.wards:
-                self.wards.remove(ward)
-                for pump in self._pumps:
-                    pump.adopted.remove(ward.ring)
+        for claim in list(claims):
+            claim.ring.disown()
+            claim.lock.close()
+            if claim in self.claims:
+                self.claims.remove(claim)
+                for sender in self._senders:
+                    sender.adopted.remove(claim.ring)
 
-    def _claim(self) -> tuple[list[Ward], bool]:
-        claimed: list[Ward] = []
-        with self._run.locked():
-            folded = None
-            for name in self._run.spools():
-                if name in self._unreadable or self._run.is_held(name):
-                    continue
-                if len(self.wards) + len(claimed) >= MAX_WARDS:
-                    return claimed, True
-                folded = self._run.read_archive().folded if folded is None else folded
-                if name in folded:
-                    self._run.unlink(name)
-                elif ring := self._read(name):
-                    lock = self._run.lock(name)
-                    lock.take()
-                    claimed.append(Ward(name, lock, ring))
-        return claimed, False
-
-    def _read(self, name: str) -> Ring | None:
+    def _claim(self, name: str) -> Claim | None:
         try:
-            return Ring(Spool.open(self._run.open(name)))
+            lock = self.run.lock(name)
+            if not lock.take():
+                return None
+            if name in self.run.read_archive().folded:
+                self.run.unlink(name)
+                return None
+            file = self.run.open(name)
+            file.reopen_from(self.run.path / name, os.O_RDWR)
+            return Claim(name, lock, Ring(Spool.open(file)))
+        except FileNotFoundError:  # another process has retired it
+            pass
         except NewerSpool as error:
-            _notices.report(f"the spool {self._run.path / name} was left alone: {error}")
-            self._unreadable.add(name)
+            _notices.report(f"the spool {self.run.path / name} was left alone: {error}")
+            self.left_alone.add(name)
         except DamagedSpool as error:
-            _notices.report(f"the spool {self._run.path / name} is damaged ({error}); any spans in it are lost")
-            self._run.unlink(name)
+            _notices.report(f"the spool {self.run.path / name} is damaged ({error}); any spans in it are lost")
+            self.run.unlink(name)
         return None
 
+    def _note_losses(self, claim: Claim, totals: Totals) -> None:
+        """The file's Loss messages wait in the run's folder, since the cause of the loss may be a full disk."""
+        name = claim.name + LOSS_SUFFIX
+        if self._output and (fields := loss_fields(claim.ring.spool.resource, totals)) and not self.run.has(name):
+            try:
+                self.run.write(name, fields)
+            except OSError:
+                self._output.append(fields)
 
-def settle(ring: Ring, pumps: Sequence[Pump]) -> Totals:
-    """Closes a ring's books: afterwards recorded == exported + dropped for each sink."""
-    served = {FILE, *(pump.index for pump in pumps)}
+    def _append_losses(self) -> None:
+        for name in self.run.files(LOSS_SUFFIX) if self._output else ():
+            fields = self.run.read(name)
+            if fields and self._output and not self._output.append(fields):
+                return
+            if not self.run.has(name.removesuffix(LOSS_SUFFIX)):
+                self.run.unlink(name)
+            elif fields:
+                with suppress(OSError):
+                    self.run.write(name, b"")  # so that the spool's next adopter does not note them again
+
+
+def settle(ring: Ring, senders: Sequence[Sender], *, keep_backlog: bool = False) -> Totals:
+    """Closes a ring's books: afterwards each span is exported or dropped, or in the collector's backlog if kept."""
+    served = {FILE, *(sender.index for sender in senders)}
+    before = totals_of(ring.spool, with_metrics=False).sinks
     for index, name in enumerate(SINK_NAMES):
-        if ring.cursor(index) >= ring.head:
-            ring.write_off(index, "damaged" if ring.spool.is_foreign else TIMED_OUT[name])
+        is_kept = keep_backlog and index == OTLP
+        if index in served and not (ring.spool.is_foreign and (is_kept or ring.cursor(index) >= ring.head)):
+            reason = _TIMED_OUT[name]
+        elif ring.spool.is_damaged and index in served:
+            reason = "damaged"
+        elif name in before and "buffer_full" in before[name].dropped and index in served:
+            reason = "buffer_full"  # a batch was on its way when newer spans took its place, and no answer came
         else:
-            ring.write_off(index, TIMED_OUT[name] if index in served else "process_died")
+            reason = "process_died"
+        ring.write_off(index, reason, is_kept)
     return totals_of(ring.spool)
 
 
-def note_losses(output: Output | None, resource: bytes, totals: Totals) -> None:
+def loss_fields(resource: bytes, totals: Totals) -> bytes:
+    """The trace file's Loss messages for one process."""
     now = time.time_ns()
     fields = [
         trace_file.loss(resource, now, count, reason, sink)
@@ -136,5 +170,4 @@ def note_losses(output: Output | None, resource: bytes, totals: Totals) -> None:
     ]
     if totals.samples_dropped:
         fields.append(trace_file.loss(resource, now, totals.samples_dropped, "write_failed", "file", "counter_samples"))
-    if output and fields:
-        output.append(b"".join(fields))
+    return b"".join(fields)

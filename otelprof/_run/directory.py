@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from otelprof import _notices
+from otelprof._guest.descriptors import Descriptor
 from otelprof._spool.spool import has_space_to_spare
 
 SHARED_MEMORY = "/dev/shm"
+OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 _LEAST_USEFUL_BYTES = 1 << 20
 
 
@@ -32,12 +34,9 @@ def prepare(root: Path) -> None:
     check_private(root)
     if not os.access(root, os.W_OK):
         raise OSError(errno.EROFS, "It cannot be written", str(root))
-    fd = os.open(root, os.O_RDONLY)
-    try:
-        if not has_space_to_spare(fd, _LEAST_USEFUL_BYTES):
+    with Descriptor.open(root, os.O_RDONLY) as folder:
+        if not has_space_to_spare(folder.fileno(), _LEAST_USEFUL_BYTES):
             raise OSError(errno.ENOSPC, "Its file system is too full", str(root))
-    finally:
-        os.close(fd)
 
 
 def check_private(root: Path) -> None:
@@ -53,6 +52,8 @@ def choose(spool_dir: str | None) -> Path | None:
         try:
             prepare(root)
         except OSError as error:
+            if error.errno in OUT_OF_DESCRIPTORS:
+                raise
             refusals.append(f"{root} ({error.strerror})")
             continue
         if refusals and (spool_dir or Path(SHARED_MEMORY).exists()):
@@ -62,6 +63,16 @@ def choose(spool_dir: str | None) -> Path | None:
         return root
     report_anonymous(" or ".join(refusals))
     return None
+
+
+def report_if_out_of_descriptors(error: BaseException) -> bool:
+    """Returns whether that is the error's cause."""
+    if is_the_cause := getattr(error, "errno", None) in OUT_OF_DESCRIPTORS:
+        _notices.report(
+            "this process has no file descriptors left, so a new session records nothing, and an open one cannot see "
+            "its run's other processes; close some, or raise `ulimit -n`"
+        )
+    return is_the_cause
 
 
 def report_anonymous(cause: str) -> None:

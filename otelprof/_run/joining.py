@@ -1,97 +1,79 @@
-"""Finding the run that a process belongs to, or beginning it; and clearing away runs that nobody recovered."""
+"""Which run a process belongs to: the one in its plan's folder, a new one there, or its parent's next."""
 
 import dataclasses
 import os
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from otelprof import _notices
 from otelprof._run import directory, launcher, trace_file
 from otelprof._run.plan import Plan, with_tag
-from otelprof._run.run import SESSIONS, Run
+from otelprof._run.run import CONVERSION, Run
 
-KEEP_DAYS = 7
-KEEP_BYTES = 256 << 20
 _SUCCESSOR_SUFFIX = ".next"
-
-_Joined = TypeVar("_Joined")
 
 
 class RunIsOver(Exception):
     """A child came too late: its parent's run has ended, and the file is gone or is another run's."""
 
 
-def meet(plan: Plan, *, is_child: bool, sign_in: Callable[[Run, Plan, bool], _Joined]) -> _Joined:
-    """Calls `sign_in(run, the run's plan, whether this process began it)` under the run's lock."""
-    assert plan.root is not None
-    path = Path(plan.root, plan.key)
-    directory.check_private(path.parent)
+def open_folder(path: Path) -> Run:
+    """Makes the run's folder if it is missing, and the one above if that was deleted."""
     while True:
-        path.mkdir(mode=0o700, exist_ok=True)
-        try:
-            run = Run(path)
-        except FileNotFoundError:  # its last process has just removed it
-            continue
-        try:
-            with run.locked():
-                if run.is_at(path) and (found := _settle_plan(run, plan, is_child)):
-                    return sign_in(run, *found)
-        except FileNotFoundError:
-            if run.is_at(path):
-                run.close()
-                raise
-        except BaseException:
-            run.close()
-            raise
-        run.close()
+        if not path.parent.exists():
+            directory.prepare(path.parent)
+        directory.check_private(path.parent)
+        with suppress(FileNotFoundError):  # its last process has just removed it
+            path.mkdir(mode=0o700, exist_ok=True)
+            return Run(path)
 
 
-def _settle_plan(run: Run, plan: Plan, is_child: bool) -> tuple[Plan, bool] | None:
-    """None if the folder was another run's, and has been moved out of the way."""
+def plan_to_join(run: Run, plan: Plan, *, is_child: bool) -> Plan | None:
+    """The folder's plan, if this process is part of that run. It takes no lock."""
+    try:
+        existing = run.read_plan()
+    except ValueError:
+        return None
+    if existing is None or is_child or run.has_open_session():
+        return existing
+    is_sibling = plan.supervisor is not None and plan.supervisor == existing.supervisor
+    return existing if is_sibling and (not existing.output or trace_file.is_intact(existing)) else None
+
+
+def make_way(run: Run, plan: Plan) -> bool:
+    """Under the lock: moves an earlier run out of the folder's place. Returns whether there was one."""
     try:
         existing = run.read_plan()
     except ValueError:
         run.set_aside(plan.id[:8])
-        return None
+        return True
     if existing is None:
-        if is_child:
-            plan = _revive(run, plan)
-        else:
-            begin_output(plan)
-        run.write_plan(plan)
-        return plan, not is_child
-    is_sibling = plan.patron is not None and plan.patron == existing.patron
-    if is_child or run.is_held(SESSIONS) or (is_sibling and (not existing.output or trace_file.is_intact(existing))):
-        return existing, False
-    if live := run.live_spools():
-        if existing.output:
-            with suppress(OSError):
-                trace_file.create(existing.output, plan.id, is_in_use=True)
-        supersede(run, live)
-    elif run.spools():
-        _notices.report("an earlier run died without closing its session; `otelprof recover` delivers what it left")
-    else:
+        return False
+    live = run.live_spools()
+    if existing.output and (live or run.is_held(CONVERSION)):
+        with suppress(OSError):  # its processes have the file open, and must not meet ours
+            trace_file.remove(existing.output)
+    if live:
+        _supersede(run, live)
+    elif run.end():
         run.remove()
-        return None
+        return True
+    elif plan.output or not plan.keeps_backlog:
+        _notices.report("an earlier run ended without delivering all its spans; `otelprof recover` delivers the rest")
     run.set_aside(existing.id[:8])
-    return None
+    return True
 
 
-def begin_output(plan: Plan) -> None:
-    if plan.output:
-        with suppress(OSError):  # a full disk: the appends will fail too, and be counted
-            trace_file.create(plan.output, plan.id)
-
-
-def _revive(run: Run, plan: Plan) -> Plan:
-    """A child may outlive its parent's session, as a daemon does."""
-    if not plan.output or trace_file.is_intact(plan):
+def revive(plan: Plan) -> Plan:
+    """The plan for a child that finds its run's folder gone, as a daemon that outlives its parent's session does."""
+    if not plan.output:
         return plan
+    if trace_file.is_intact(plan):
+        if not trace_file.needs_conversion(plan.output):
+            return plan
+        # The run never finished, so the parent may still be writing: the file must stay for as long as it lives.
+        return dataclasses.replace(plan, supervisor=plan.supervisor or launcher.identify(os.getppid()))
     if not trace_file.needs_conversion(plan.output) or not Path(plan.output).exists():
-        run.remove()
         raise RunIsOver
     late = dataclasses.replace(plan, output=with_tag(plan.output, str(os.getpid())))
     _notices.report(f"{plan.output} was finished before this process began to record, so it writes {late.output}")
@@ -99,9 +81,10 @@ def _revive(run: Run, plan: Plan) -> Plan:
     return late
 
 
-def supersede(run: Run, spools: list[str]) -> None:
-    for spool in filter(None, map(run.read_spool, spools)):
-        spool.supersede()
+def begin_output(plan: Plan) -> None:
+    if plan.output:
+        with suppress(OSError):  # a full disk: the appends will fail too, and be counted
+            trace_file.create(plan.output, plan.id)
 
 
 def announce_successor(earlier: Plan, plan: Plan) -> Path | None:
@@ -113,13 +96,14 @@ def announce_successor(earlier: Plan, plan: Plan) -> Path | None:
         draft = path.with_suffix(".new")
         draft.write_text(plan.to_json())
         draft.replace(path)
-        with Run(Path(earlier.root, earlier.key)) as run, run.locked():
-            if (found := run.read_plan()) and found.id == earlier.id != plan.id and not run.is_held(SESSIONS):
-                supersede(run, run.live_spools())
+        with Run(Path(earlier.root, earlier.key)) as run:
+            if (found := run.read_plan()) and found.id == earlier.id != plan.id and not run.has_open_session():
+                _supersede(run, run.live_spools())
     return path
 
 
 def latest_of(plan: Plan) -> Plan:
+    """The plan of the session that the same process has open now, if it has moved on from `plan`."""
     with suppress(OSError, ValueError):
         if plan.root is not None:
             directory.check_private(Path(plan.root))
@@ -127,54 +111,6 @@ def latest_of(plan: Plan) -> Plan:
     return plan
 
 
-def sweep(root: Path) -> None:
-    """Removes what dead runs left: at once if it is all delivered, else past an age or a total size."""
-    kept_bytes = removed = 0
-    for age, path in sorted(_ages_in(root)):
-        with suppress(OSError):
-            if not path.is_dir():
-                if age > KEEP_DAYS * 86400:
-                    path.unlink()
-                continue
-            with Run(path) as run, run.locked(wait=0):
-                if not run.is_at(path) or run.live_spools() or _is_awaited(run, age):
-                    continue
-                kept_bytes += sum(512 * (path / name).lstat().st_blocks for name in run.spools())
-                if age > KEEP_DAYS * 86400 or (kept_bytes > KEEP_BYTES and run.spools()):
-                    removed += bool(run.spools())
-                    run.remove()
-                elif not run.spools() and _is_finished(run):
-                    run.remove()
-    if removed:
-        _notices.report(
-            f"removed the spools of {removed} dead run(s) from {root}: they are kept for {KEEP_DAYS} days, up to "
-            f"{KEEP_BYTES >> 20} MB. Run `otelprof recover` after a crash to deliver their spans"
-        )
-
-
-def _ages_in(root: Path) -> list[tuple[float, Path]]:
-    ages = []
-    for path in root.iterdir():
-        with suppress(OSError):
-            ages.append((time.time() - path.lstat().st_mtime, path))
-    return ages
-
-
-def _is_awaited(run: Run, age: float) -> bool:
-    with suppress(ValueError):
-        plan = run.read_plan()
-        return age < 60 if plan is None else launcher.is_alive(plan.patron)
-    return False
-
-
-def _is_finished(run: Run) -> bool:
-    """Not if its conversion failed or was cut short, which `otelprof recover` can do again."""
-    try:
-        plan = run.read_plan()
-    except ValueError:
-        return False
-    if plan and trace_file.is_unconverted(plan):
-        return False
-    if plan and plan.output and trace_file.needs_conversion(plan.output) and trace_file.is_intact(plan):
-        trace_file.otlp_path(plan.output).unlink()
-    return True
+def _supersede(run: Run, spools: list[str]) -> None:
+    for spool in filter(None, map(run.read_spool, spools)):
+        spool.supersede()

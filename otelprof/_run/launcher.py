@@ -29,8 +29,8 @@ def find_rank() -> Rank | None:
     return None
 
 
-def find_patron() -> str | None:
-    """The process whose worker this one is, if any. Workers of one patron continue each other's run."""
+def find_supervisor() -> str | None:
+    """The process whose worker this one is, if any. Workers of one supervisor continue each other's run."""
     processes = sys.modules.get("multiprocessing.process")
     if processes and (parent := processes.parent_process()):
         return identify(parent.pid)

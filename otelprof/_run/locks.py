@@ -1,18 +1,18 @@
-"""File locks that die with their process, and that a forked child lets go of."""
+"""File locks that last as long as their process, whatever descriptors it closes, and that no child inherits."""
 
 import fcntl
 import os
-import time
+from contextlib import suppress
 
-_held: set["FileLock"] = set()
+from otelprof._guest import threads
+from otelprof._guest.descriptors import Descriptor
 
 
 class FileLock:
-    """An flock on a descriptor of its own, which is never mapped: a mapping would keep the lock alive."""
+    """An flock on a file of a run's folder, opened for the purpose."""
 
-    def __init__(self, path: str | os.PathLike[str], *, dir_fd: int | None = None, create: bool = False) -> None:
-        self.fd = os.open(path, os.O_RDONLY | (os.O_CREAT if create else 0), 0o600, dir_fd=dir_fd)
-        _held.add(self)
+    def __init__(self, folder: Descriptor, name: str, *, create: bool = False) -> None:
+        self._file = Descriptor.open(name, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, folder=folder)
 
     def __enter__(self) -> "FileLock":
         return self
@@ -20,25 +20,24 @@ class FileLock:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def take(self, *, shared: bool = False, wait: float = 0) -> bool:
-        give_up = time.monotonic() + wait
-        while True:
-            try:
-                fcntl.flock(self.fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-                return True
-            except BlockingIOError:
-                if time.monotonic() >= give_up:
-                    return False
-                time.sleep(0.001)
+    def take(self, patience: float = 0) -> bool:
+        if is_taken := threads.wait_until(lambda: try_flock(self._file, fcntl.LOCK_EX), patience):
+            self._file.pin()
+        return is_taken
+
+    def is_held_elsewhere(self) -> bool:
+        """A shared lock, so that two who ask at once do not see each other. It lasts until `close`."""
+        return not try_flock(self._file, fcntl.LOCK_SH)
 
     def close(self) -> None:
-        if self in _held:
-            _held.remove(self)
-            fcntl.flock(self.fd, fcntl.LOCK_UN)  # a child that is being forked may have a copy of the descriptor
-            os.close(self.fd)
+        with suppress(OSError):
+            fcntl.flock(self._file, fcntl.LOCK_UN)  # a child that is being forked may have a copy of the descriptor
+        self._file.close()
 
 
-def after_fork_in_child() -> None:
-    """Closes the copies without unlocking, so that the parent's death still shows."""
-    while _held:
-        os.close(_held.pop().fd)
+def try_flock(file: Descriptor, mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

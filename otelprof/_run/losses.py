@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 
 from otelprof._run.plan import Plan
+from otelprof._run.retention import KEEP_BYTES, KEEP_DAYS
 from otelprof._run.totals import Totals
 
 _REMEDIES = {
@@ -35,6 +36,14 @@ def describe_losses(
     return "Also ".join(parts).strip() or None
 
 
+def describe_backlog(spans: int, plan: Plan, cause: str | None) -> str:
+    return (
+        f"{spans} spans are waiting in {plan.root}, as {cause or f'{plan.otlp_url} did not take them in time'}. The "
+        f"next session of {plan.settings.service_name} with that endpoint delivers them, and so does `otelprof "
+        f"recover`; they are kept for {KEEP_DAYS} days, up to {KEEP_BYTES >> 20} MB"
+    )
+
+
 def count_losses(totals: Totals) -> dict[str, int]:
     return {
         name: sum(sink.dropped.values()) + (totals.samples_dropped if name == "file" else 0)
@@ -45,8 +54,6 @@ def count_losses(totals: Totals) -> dict[str, int]:
 def explain_write_error(number: int) -> str | None:
     if number in (0, errno.ENOENT):
         return None
-    if number == errno.ETIMEDOUT:
-        return "Another process of the run held the file's lock for too long; was it stopped?"
     return f"{os.strerror(number)}: make room, or write the trace somewhere else"
 
 

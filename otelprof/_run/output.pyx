@@ -1,7 +1,10 @@
 """Appending to the one `.otlp` file that all the processes of a run share, so that a kill at any point is harmless.
 
-Appends take turns under a file lock. Each first notes its extent in the ledger, so the next can cut off a torn one.
+Appends take turns under the file's lock. Each first notes its extent in the ledger, so the next can cut off a torn one.
 It also notes its intent in its spool, so that whoever adopts that spool can tell from the file whether it happened.
+
+An append is one O_APPEND write, which SIGSTOP cannot split. So when the lock's holder makes no progress, or the file
+system has no locks, the others bypass it and take turns under the ledger's lock.
 """
 
 cimport cython
@@ -9,11 +12,14 @@ from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock,
     PyThread_type_lock,
 )
-from libc.errno cimport EAGAIN, EINTR, EIO, ENOENT, ENOMEM, ETIMEDOUT, errno
+from libc.errno cimport EAGAIN, EBADF, EINTR, EIO, ENOENT, ENOMEM, errno
 from libc.stdint cimport int64_t, uint64_t
-from posix.stat cimport fstat, struct_stat
-from posix.unistd cimport close, ftruncate, pread, pwrite, usleep
+from libc.stdio cimport SEEK_CUR
+from posix.stat cimport S_ISREG, fstat, struct_stat
+from posix.unistd cimport ftruncate, lseek, pread, pwrite, usleep, write
 
+from otelprof._guest.descriptors cimport Descriptor
+from otelprof._guest.forks cimport begin_waiting, end_waiting, generation
 from otelprof._spool.encoder cimport Batch, batch_free, batch_init, copy_records, encode_records
 from otelprof._spool.layout cimport (
     FILE_SINK, OUTPUT_DELETED, WRITE_FAILED, Intent, Progress, Sink, fold, load_acquire, monotonic_ns, store_release,
@@ -25,151 +31,243 @@ cdef extern from "<sys/file.h>" nogil:
     enum:
         LOCK_EX, LOCK_NB, LOCK_UN
 
+cdef extern from "<string.h>" nogil:
+    void* memmem(const void*, size_t, const void*, size_t)
+
 cdef enum:
     BATCH_BYTES = 1048576
     RECORD_BYTES = 262144
     DIGEST_BYTES = 4096
-    LOCK_SECONDS = 30  # a process that is stopped in the middle of an append must not stop the others for good
+    HEADER_BYTES = 256
+    POLL_MICROSECONDS = 200
+    STALL_MILLISECONDS = 250
+    SLOW_DISK_MILLISECONDS = 10000  # for a holder that is in the middle of its write, and so is not stopped
+    TRIES = 3
+
+cdef enum:  # Extent.flags
+    PROVISIONAL = 1
+    BYPASSED = 2
 
 cdef struct Extent:
     int64_t start
     int64_t end
+    int64_t flags
 
-cdef int64_t PROVISIONAL = 0x7FFFFFFFFFFFFFFF
+cdef struct Lock:
+    int fd
+    bint is_held
+    bint is_stalled  # its holder made no progress last time, so it is not waited for again
 
 
 cdef uint64_t _digest(const char* first, const char* last, size_t size) noexcept nogil:
     return fold(fold(0, first, size), last, size)
 
 
+cdef bint _try_lock(Lock* lock) noexcept nogil:
+    if not lock.is_held and flock(lock.fd, LOCK_EX | LOCK_NB) == 0:
+        lock.is_held, lock.is_stalled = True, False
+    return lock.is_held
+
+
+cdef void _unlock(Lock* lock) noexcept nogil:
+    if lock.is_held:
+        flock(lock.fd, LOCK_UN)
+    lock.is_held = False
+
+
 @cython.final
 cdef class Output(Drain):
-    """Takes over both descriptors. With no ledger (-1), the file itself is locked. With no file, `error` says why."""
+    """A run's trace file, open for appending. With no file, `error` says why, and every span counts as lost."""
 
-    cdef int fd
-    cdef int ledger
+    cdef Descriptor file, ledger
+    cdef Lock file_lock, ledger_lock
+    cdef bytes header, run_id
+    cdef const char* header_data
+    cdef const char* run_id_data
+    cdef size_t header_size, run_id_size
     cdef PyThread_type_lock mutex  # only ever held without the GIL, so no Python code can wait on its own thread
+    cdef bint is_awaited  # by a writer that needs room
     cdef Batch batch
-    cdef readonly int error  # of the latest append that failed; ENOENT if the file was deleted
-    cdef bint is_stalled
+    cdef uint64_t generation
+    cdef readonly int error  # of the latest append that failed; ENOENT if the file was deleted or overwritten
+    cdef readonly bint was_emptied  # and begun again, as after logrotate's copytruncate
+    cdef bint had_header
 
-    def __cinit__(self, int fd, int ledger, int error=0):
-        self.fd, self.ledger, self.error = fd, ledger, error
+    def __cinit__(self, Descriptor file, Descriptor ledger, bytes header not None, bytes run_id not None, int error=0):
+        cdef struct_stat status
+        self.file, self.ledger, self.error, self.generation = file, ledger, error, generation()
+        self.header, self.header_data, self.header_size = header, header, len(header)
+        self.run_id, self.run_id_data, self.run_id_size = run_id, run_id, len(run_id)
+        self.had_header = file is not None and fstat(file.get(), &status) == 0 and status.st_size > 0
         batch_init(&self.batch)
         self.mutex = PyThread_allocate_lock()
         if self.mutex == NULL:
             raise MemoryError
 
     def __dealloc__(self):
-        self._close_descriptors()
-        batch_free(&self.batch)
-        if self.mutex != NULL:
+        if self.mutex != NULL and self.generation == generation():  # a parent's thread may have been using these
+            batch_free(&self.batch)
             PyThread_free_lock(self.mutex)
 
-    cdef void _close_descriptors(self) noexcept nogil:
-        if self.fd >= 0:
-            close(self.fd)
-        if self.ledger >= 0:
-            close(self.ledger)
-        self.fd = self.ledger = -1
+    cdef Extent _last_extent(self) noexcept nogil:
+        cdef Extent last = Extent(0, 0, 0)
+        pread(self.ledger_lock.fd, &last, sizeof(last), 0)
+        return last
 
-    cdef int _lock(self, int64_t* size) noexcept nogil:
-        """Takes the file's lock and cuts off a torn append. Returns 0 or an errno."""
-        cdef int64_t give_up = monotonic_ns() + (0 if self.is_stalled else <int64_t>LOCK_SECONDS * 1000000000)
+    cdef bint _wait_for(self, Lock* lock) noexcept nogil:
+        """Takes a lock, unless its holder lets the file stand still."""
+        cdef int64_t since = 0, size = -1, patience
         cdef struct_stat status
         cdef Extent last
-        cdef int error = 0
-        while flock(self.ledger if self.ledger >= 0 else self.fd, LOCK_EX | LOCK_NB) != 0 and errno == EAGAIN:
-            if monotonic_ns() > give_up:
-                self.is_stalled = True
-                return ETIMEDOUT
-            usleep(200)
-        self.is_stalled = False
-        if fstat(self.fd, &status) != 0:
-            error = errno if self.fd >= 0 else self.error or ENOENT
-        elif status.st_nlink == 0:
-            error = ENOENT
+        while not _try_lock(lock):
+            if errno != EAGAIN or fstat(self.file_lock.fd, &status) != 0:
+                return False
+            if status.st_size != size:
+                size, since = status.st_size, monotonic_ns()
+            last = self._last_extent()
+            patience = 0 if lock.is_stalled else STALL_MILLISECONDS
+            if last.start < size < last.end and not (last.flags & BYPASSED and lock == &self.file_lock):
+                patience = SLOW_DISK_MILLISECONDS
+            if monotonic_ns() - since >= patience * 1000000:
+                lock.is_stalled = True
+                return False
+            usleep(POLL_MICROSECONDS)
+        return True
+
+    cdef int _take_turn(self, int64_t* size) noexcept nogil:
+        """Leaves the file ready for an append, and gives its size. Returns 0 or an errno; `_end_turn` must follow."""
+        cdef struct_stat status
+        cdef char start[HEADER_BYTES]
+        cdef long got
+        self.file_lock.fd = -1 if self.file is None else self.file.get()
+        self.ledger_lock.fd = -1 if self.ledger is None else self.ledger.get()
+        if self.file_lock.fd < 0:
+            return self.error if self.file is None else ENOENT
+        if not self._wait_for(&self.file_lock):
+            self._wait_for(&self.ledger_lock)
+        if fstat(self.file_lock.fd, &status) != 0:
+            return errno
         size[0] = status.st_size
-        if not error and pread(self.ledger, &last, sizeof(last), 0) == sizeof(last) and last.start < size[0] < last.end:
-            size[0] = last.start
-            if ftruncate(self.fd, last.start) != 0:
-                error = errno
-        if error:
-            self._unlock()
-        return error
+        if status.st_nlink == 0:
+            return ENOENT
+        if not S_ISREG(status.st_mode):
+            return 0
+        if (got := pread(self.file_lock.fd, start, HEADER_BYTES, 0)) < 0:
+            return errno
+        if got == 0:
+            self.was_emptied, size[0] = self.had_header, self.header_size
+            return self._write(self.header_data, self.header_size)
+        if memmem(start, got, self.run_id_data, self.run_id_size) == NULL:
+            return ENOENT
+        self.had_header = True
+        return self._cut_off_last(size)
 
-    cdef void _unlock(self) noexcept nogil:
-        flock(self.ledger if self.ledger >= 0 else self.fd, LOCK_UN)
+    cdef int _cut_off_last(self, int64_t* size) noexcept nogil:
+        """Removes a torn or provisional append, provided that the locks show that nobody is still writing it."""
+        cdef Extent last = self._last_extent()
+        if not (last.start < size[0] < last.end or (last.flags & PROVISIONAL and size[0] == last.end)):
+            return 0
+        if not ((self.file_lock.is_held or last.flags & BYPASSED) and _try_lock(&self.ledger_lock)):
+            return 0
+        size[0] = last.start
+        return errno if ftruncate(self.file_lock.fd, last.start) != 0 else 0
 
-    cdef int _append(self, const char* data, size_t size, Sink* sink, bint is_provisional) noexcept nogil:
-        cdef Extent extent
-        cdef size_t done = 0, edge = min(size, <size_t>DIGEST_BYTES)
+    cdef void _end_turn(self) noexcept nogil:
+        _unlock(&self.ledger_lock)
+        _unlock(&self.file_lock)
+
+    cdef int _write(self, const char* data, size_t size) noexcept nogil:
+        """Writes all or nothing."""
+        cdef int fd = self.file_lock.fd, error
+        cdef size_t done = 0
         cdef long written
-        cdef int error = self._lock(&extent.start)
-        if error:
-            self.error = error
-            return error
-        extent.end = PROVISIONAL if is_provisional else extent.start + size
-        pwrite(self.ledger, &extent, sizeof(extent), 0)
-        if sink != NULL:
-            sink.intent = Intent(0, extent.start, size, _digest(data, data + size - edge, edge))
-            store_release(&sink.intent.commits, sink.commits + 1)
-        while done < size and not error:
-            written = pwrite(self.fd, data + done, size - done, extent.start + done)
-            if written > 0:
+        while done < size:
+            if (written := write(fd, data + done, size - done)) > 0:
                 done += written
             elif written == 0 or errno != EINTR:
-                self.error = error = errno if written else EIO
-                ftruncate(self.fd, extent.start)
-        self._unlock()
+                error = errno if written else EIO
+                if done:
+                    ftruncate(fd, lseek(fd, 0, SEEK_CUR) - done)
+                return error
+        return 0
+
+    cdef int _append_once(self, const char* data, size_t size, Sink* sink, bint is_provisional) noexcept nogil:
+        cdef Extent extent
+        cdef size_t edge = min(size, <size_t>DIGEST_BYTES)
+        cdef int error = self._take_turn(&extent.start)
+        if not error:
+            extent.end = extent.start + size
+            extent.flags = (PROVISIONAL if is_provisional else 0) | (0 if self.file_lock.is_held else BYPASSED)
+            pwrite(self.ledger_lock.fd, &extent, sizeof(extent), 0)
+            if sink != NULL:
+                sink.intent = Intent(0, extent.start, size, _digest(data, data + size - edge, edge))
+                store_release(&sink.intent.commits, sink.commits + 1)
+            error = self._write(data, size)
+            if size and extent.start and not error and lseek(self.file_lock.fd, 0, SEEK_CUR) == <int64_t>size:
+                # The file was emptied just before the write, which took the header's place.
+                error = errno if ftruncate(self.file_lock.fd, 0) != 0 else EAGAIN
+            if error or not is_provisional:
+                extent = Extent(0, 0, 0)
+                pwrite(self.ledger_lock.fd, &extent, sizeof(extent), 0)
+        self._end_turn()
         return error
 
-    cdef void _drain(self, Ring ring, bint only_one_batch) noexcept nogil:
-        cdef uint64_t head = load_acquire(&ring.spool.header.head), start
-        cdef Batch* batch = &self.batch
-        cdef Progress* progress
-        cdef int error
-        PyThread_acquire_lock(self.mutex, WAIT_LOCK)
-        while ring.readers[FILE_SINK].cursor < head:
-            start = ring.readers[FILE_SINK].cursor
-            copy_records(batch, ring, start, head, RECORD_BYTES)
-            encode_records(batch, ring.spool, FILE_SINK, BATCH_BYTES)
-            progress = ring.stage(FILE_SINK)
-            progress.cursor = start + batch.consumed if batch.consumed else head
-            progress.exported += batch.spans
-            error = 0
-            if batch.out.failed:
-                self.error = error = ENOMEM
-            elif batch.out.size:
-                error = self._append(batch.out.data, batch.out.size, &ring.spool.header.sink[FILE_SINK], False)
-            if error:
-                progress = ring.stage(FILE_SINK)
-                progress.cursor = start + batch.consumed if batch.consumed else head
-                progress.dropped[OUTPUT_DELETED if error == ENOENT else WRITE_FAILED] += batch.spans
-                progress.samples_dropped += batch.sample_count
-            ring.commit(FILE_SINK)
-            if only_one_batch:
+    cdef int _append(self, const char* data, size_t size, Sink* sink, bint is_provisional) noexcept nogil:
+        cdef int error = 0
+        for _ in range(TRIES):
+            error = self._append_once(data, size, sink, is_provisional)
+            if error != EBADF and error != EAGAIN:  # EBADF: the program has just closed our descriptor
                 break
-        if batch.records.capacity > 4 * BATCH_BYTES or batch.out.capacity > 4 * BATCH_BYTES:
-            batch_free(batch)
+        self.error = error or self.error
+        return error
+
+    cdef void write_batch(self, Ring ring, bint is_urgent) noexcept nogil:
+        cdef uint64_t start = load_acquire(&ring.readers[FILE_SINK].cursor)
+        if is_urgent:
+            self.is_awaited = True
+        elif self.is_awaited:
+            usleep(POLL_MICROSECONDS)  # the mutex is not fair
+        PyThread_acquire_lock(self.mutex, WAIT_LOCK)
+        if is_urgent:
+            self.is_awaited = False
+        if ring.readers[FILE_SINK].cursor == start:  # else another thread has written a batch meanwhile
+            self._write_batch(ring, start, load_acquire(&ring.spool.header.head))
         PyThread_release_lock(self.mutex)
 
-    cdef void make_room(self, Ring ring) noexcept nogil:
-        self._drain(ring, True)
+    cdef void _write_batch(self, Ring ring, uint64_t start, uint64_t head) noexcept nogil:
+        cdef Batch* batch = &self.batch
+        cdef int error = 0
+        copy_records(batch, ring, start, head, RECORD_BYTES)
+        encode_records(batch, ring.spool, FILE_SINK, BATCH_BYTES)
+        cdef uint64_t end = start + batch.consumed if batch.consumed else head
+        cdef Progress* progress = ring.stage(FILE_SINK)
+        progress.cursor = end
+        progress.exported += batch.spans
+        if batch.out.failed:
+            self.error = error = ENOMEM
+        elif batch.out.size:
+            error = self._append(batch.out.data, batch.out.size, &ring.spool.header.sink[FILE_SINK], False)
+        if error:
+            progress = ring.stage(FILE_SINK)
+            progress.cursor = end
+            progress.dropped[OUTPUT_DELETED if error == ENOENT else WRITE_FAILED] += batch.spans
+            progress.samples_dropped += batch.sample_count
+        ring.commit(FILE_SINK)
+        if batch.records.capacity > 4 * BATCH_BYTES or batch.out.capacity > 4 * BATCH_BYTES:
+            batch_free(batch)
 
     cdef bint _holds(self, const Intent* intent) noexcept nogil:
         cdef char first[DIGEST_BYTES]
         cdef char last[DIGEST_BYTES]
         cdef long edge = min(intent.size, <uint64_t>DIGEST_BYTES)
         cdef int64_t size
-        if self._lock(&size):
-            return False
         cdef bint holds = (
-            pread(self.fd, first, edge, intent.offset) == edge
-            and pread(self.fd, last, edge, intent.offset + intent.size - edge) == edge
+            self._take_turn(&size) == 0
+            and pread(self.file_lock.fd, first, edge, intent.offset) == edge
+            and pread(self.file_lock.fd, last, edge, intent.offset + intent.size - edge) == edge
             and _digest(first, last, edge) == intent.digest
         )
-        self._unlock()
+        self._end_turn()
         return holds
 
     def take_over(self, Ring ring not None):
@@ -183,23 +281,20 @@ cdef class Output(Drain):
             PyThread_release_lock(self.mutex)
 
     def drain(self, Ring ring not None):
+        """Writes all that the ring holds now."""
+        cdef uint64_t head = ring.spool.header.head
         with nogil:
-            self._drain(ring, False)
-
-    def follow(self, Ring ring not None, double seconds):
-        """Drains the ring whenever it has a backlog, for a while or until it is sealed, and never needs the GIL."""
-        cdef int64_t until = monotonic_ns() + <int64_t>(seconds * 1e9)
-        with nogil:
-            while monotonic_ns() < until and not ring.is_sealed:
-                ring.await_bell(FILE_SINK, max(0, until - monotonic_ns()) / 1e9)
-                self._drain(ring, False)
+            begin_waiting()
+            while load_acquire(&ring.readers[FILE_SINK].cursor) < head:
+                self.write_batch(ring, False)
+            end_waiting()
 
     def append(self, bytes fields not None, bint provisional=False):
         """Appends whole fields; provisional ones stand only until the next append. Returns whether it could."""
         cdef const char* data = fields
         cdef size_t size = len(fields)
         cdef int error
-        if provisional and self.ledger < 0:
+        if provisional and self.ledger is None:
             return False
         with nogil:
             PyThread_acquire_lock(self.mutex, WAIT_LOCK)
@@ -210,10 +305,9 @@ cdef class Output(Drain):
     def close(self):
         with nogil:
             PyThread_acquire_lock(self.mutex, WAIT_LOCK)
-            self._close_descriptors()
+            if self.file is not None:
+                self.file.close()
+            if self.ledger is not None:
+                self.ledger.close()
             batch_free(&self.batch)
             PyThread_release_lock(self.mutex)
-
-    def after_fork_in_child(self):
-        self._close_descriptors()
-        batch_init(&self.batch)  # another thread may have been resizing these buffers, so they are not freed

@@ -13,10 +13,13 @@ from otelprof._run import clock, launcher
 from otelprof.settings import SETTINGS, Settings, is_switched_off
 
 PLAN_VERSION = 1
+_STORED_AS = {"supervisor": "patron"}
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A run's identity, destinations and settings."""
+
     id: str
     key: str  # runs that would have the same key are one run
     root: str | None  # the folder of the run's folder
@@ -29,13 +32,20 @@ class Plan:
     start_ns: int
     host: str
     rank: int | None
-    patron: str | None
+    supervisor: str | None  # the process that keeps this one as a worker; its workers continue each other's run
     overrules_off: bool  # an argument switched profiling on, though OTELPROF_ENABLE says off
+
+    @property
+    def keeps_backlog(self) -> bool:
+        """Whether what the collector has not taken by the end stays on disk: only in a folder that the user named."""
+        named = self.settings.spool_dir
+        return bool(self.otlp_url and self.root and named and Path(self.root).parent == Path(named))
 
     def to_json(self) -> str:
         settings = {name: getattr(self.settings, name) for name in SETTINGS}
         changed = {name: value for name, value in settings.items() if value != SETTINGS[name].default}
-        return json.dumps({**vars(self), "settings": changed, "version": PLAN_VERSION})
+        fields = {_STORED_AS.get(name, name): value for name, value in vars(self).items()}
+        return json.dumps({**fields, "settings": changed, "version": PLAN_VERSION})
 
     @staticmethod
     def from_json(text: str | bytes) -> "Plan":
@@ -50,7 +60,7 @@ class Plan:
                 if name in SETTINGS
             }
             stored["settings"] = Settings(**given)
-            return Plan(**{field.name: stored[field.name] for field in dataclasses.fields(Plan)})
+            return Plan(**{f.name: stored[_STORED_AS.get(f.name, f.name)] for f in dataclasses.fields(Plan)})
         except (TypeError, LookupError, AttributeError, RecursionError) as error:
             raise ValueError(f"it is not a run's description ({error!r})") from None
 
@@ -61,18 +71,18 @@ class Plan:
 
 
 def make_plan(settings: Settings, root: Path | None, lineage: str, otlp: tuple[str, str] | None, service: str) -> Plan:
-    run_id, patron, rank = os.urandom(16).hex(), launcher.find_patron(), launcher.find_rank()
+    run_id, supervisor, rank = os.urandom(16).hex(), launcher.find_supervisor(), launcher.find_rank()
     output = expand(settings.filename) if settings.filename else None
     if output:
-        meeting: object = os.path.realpath(output)
+        shared: object = os.path.realpath(output)
     elif settings.prometheus_port:
-        meeting = (service, settings.prometheus_host, settings.prometheus_port)
+        shared = (service, settings.prometheus_host, settings.prometheus_port)
     else:
-        meeting = (service, otlp, patron or run_id)
+        shared = (service, otlp, supervisor or run_id)
     offset = clock.epoch_offset()
     return Plan(
         id=run_id,
-        key=hashlib.sha256(ascii((os.uname().nodename, meeting)).encode()).hexdigest()[:20],
+        key=hashlib.sha256(ascii((os.uname().nodename, shared)).encode()).hexdigest()[:20],
         root=str(root) if root else None,
         lineage=lineage,
         settings=settings,
@@ -83,7 +93,7 @@ def make_plan(settings: Settings, root: Path | None, lineage: str, otlp: tuple[s
         start_ns=clock.monotonic_ns() + offset,
         host=os.uname().nodename,
         rank=rank.rank if rank else None,
-        patron=patron,
+        supervisor=supervisor,
         overrules_off=is_switched_off(),
     )
 

@@ -5,30 +5,43 @@ Everything is reached through the folder's descriptor, because a later run with 
 
 import os
 import shutil
-import threading
+import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from otelprof import _notices
+from otelprof._guest.descriptors import Descriptor
 from otelprof._run.archive import Archive, totals_of
 from otelprof._run.locks import FileLock
 from otelprof._run.plan import Plan
 from otelprof._run.totals import MAX_NAMES, Totals
 from otelprof._spool.spool import DamagedSpool, NewerSpool, Spool
 
-PLAN, ARCHIVE, LEDGER, SPOOL_SUFFIX = "plan.json", "archive.json", "ledger", ".spool"
-SESSIONS, LEADER, CONVERSION = "sessions.lock", "leader.lock", "conversion.lock"
+PLAN, ARCHIVE, LEDGER = "plan.json", "archive.json", "ledger"
+LEADER, CONVERSION = "leader.lock", "conversion.lock"
+SPOOL_SUFFIX, SESSION_SUFFIX, LOSS_SUFFIX = ".spool", ".session", ".loss"
 
-_LOCK_SECONDS = 20
+# The folder's lock is held for a few small writes, so whoever has it for longer than this is stopped.
+PATIENCE_SECONDS = 1.0
+
+_FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_READINGS = 20
+
+
+class RunIsLocked(TimeoutError):
+    """Another process holds the folder's lock, and does not let go."""
 
 
 class Run:
+    """One process's handle on a run's folder. Closing it gives up every lock that was taken through it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        self._thread_lock = threading.RLock()  # a signal handler may come in while its own thread holds it
-        self._depth = 0
+        self._folder = Descriptor.open(path, _FOLDER_FLAGS)
+        self._folder.reopen_from(path, _FOLDER_FLAGS)
+        self._locks: weakref.WeakValueDictionary[int, FileLock] = weakref.WeakValueDictionary()
         self._last_archive = b""
         self._is_archive_stale = False
 
@@ -39,74 +52,75 @@ class Run:
         self.close()
 
     def close(self) -> None:
-        fd, self._fd = self._fd, -1
-        if fd >= 0:
-            os.close(fd)
+        for reference in self._locks.valuerefs():
+            if lock := reference():
+                lock.close()
+        self._folder.close()
 
     @contextmanager
-    def locked(self, wait: float = _LOCK_SECONDS) -> Iterator[None]:
-        """Guards joining, leaving, the archive, and probing a lock, since a probe holds that lock for a moment."""
-        if not self._thread_lock.acquire(timeout=wait):
-            raise TimeoutError(f"another thread has held the lock on {self.path} for {wait} s")
-        try:
-            with self.lock(".") as lock:
-                if not self._depth and not lock.take(wait=wait):
-                    raise TimeoutError(f"another process has held the lock on {self.path} for {wait} s; is it stopped?")
-                self._depth += 1
-                try:
-                    yield
-                finally:
-                    self._depth -= 1
-        finally:
-            self._thread_lock.release()
+    def locked(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
+        """Guards beginning and ending the run, leaving it, and writing the archive. It does not nest."""
+        with self.lock(".") as lock:
+            if not lock.take(patience):
+                raise RunIsLocked(f"another process is holding the lock on {self.path}; is it stopped?")
+            yield
 
-    def lock(self, name: str) -> FileLock:
-        return FileLock(name, dir_fd=self._fd, create=name in (SESSIONS, LEADER, CONVERSION))
+    def lock(self, name: str, *, create: bool = False) -> FileLock:
+        lock = FileLock(self._folder, name, create=create)
+        self._locks[id(lock)] = lock
+        return lock
 
     def is_held(self, name: str) -> bool:
-        with suppress(FileNotFoundError), self.lock(name) as lock:
-            return not lock.take()
+        with suppress(FileNotFoundError), FileLock(self._folder, name) as lock:
+            return lock.is_held_elsewhere()
         return False
 
     def is_at(self, path: Path) -> bool:
         with suppress(FileNotFoundError):
-            return os.path.samestat(os.fstat(self._fd), path.lstat())
+            return os.path.samestat(os.fstat(self._folder.fileno()), path.lstat())
         return False
 
-    def open(self, name: str, flags: int = os.O_RDWR) -> int:
-        return os.open(name, flags, 0o600, dir_fd=self._fd)
+    def open(self, name: str, flags: int = os.O_RDWR) -> Descriptor:
+        return Descriptor.open(name, flags, folder=self._folder)
+
+    def has(self, name: str) -> bool:
+        return os.access(name, os.F_OK, dir_fd=self._folder.fileno())
 
     def read(self, name: str) -> bytes | None:
-        with suppress(FileNotFoundError), open(name, "rb", opener=self.open) as file:
-            return file.read()
+        with suppress(FileNotFoundError), self.open(name) as file, open(file.fileno(), "rb", closefd=False) as stream:
+            return stream.read()
         return None
 
     def write(self, name: str, content: bytes) -> None:
-        with open(f"{name}.new", "wb", opener=self.open) as file:
-            file.write(content)
+        draft = self.open(f"{name}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        with draft, open(draft.fileno(), "wb", closefd=False) as stream:
+            stream.write(content)
         self.rename(f"{name}.new", name)
 
     def rename(self, name: str, new_name: str) -> None:
-        os.replace(name, new_name, src_dir_fd=self._fd, dst_dir_fd=self._fd)
+        os.replace(name, new_name, src_dir_fd=self._folder.fileno(), dst_dir_fd=self._folder.fileno())
 
     def unlink(self, name: str) -> None:
         with suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=self._fd)
+            os.unlink(name, dir_fd=self._folder.fileno())
 
-    def files(self) -> list[str]:
-        with suppress(FileNotFoundError), self.lock(".") as listing:  # our own descriptor's position is shared by forks
-            return sorted(os.listdir(listing.fd))  # noqa: PTH208
+    def files(self, suffix: str) -> list[str]:
+        with suppress(FileNotFoundError):
+            return sorted(name for name in self._folder.names() if name.endswith(suffix))
         return []
 
     def spools(self) -> list[str]:
-        return [name for name in self.files() if name.endswith(SPOOL_SUFFIX)]
+        return self.files(SPOOL_SUFFIX)
 
     def live_spools(self) -> list[str]:
         return list(filter(self.is_held, self.spools()))
 
+    def has_open_session(self) -> bool:
+        return any(map(self.is_held, self.files(SESSION_SUFFIX)))
+
     def read_spool(self, name: str) -> Spool | None:
-        with suppress(FileNotFoundError, DamagedSpool, NewerSpool):
-            return Spool.open(self.open(name))
+        with suppress(FileNotFoundError, DamagedSpool, NewerSpool), self.open(name) as file:
+            return Spool.open(file)
         return None
 
     def read_plan(self) -> Plan | None:
@@ -117,16 +131,7 @@ class Run:
         self.write(PLAN, plan.to_json().encode())
 
     def read_archive(self) -> Archive:
-        text = None if self._is_archive_stale else self.read(ARCHIVE)
-        for attempt in filter(lambda stored: stored is not None, (text, self._last_archive or None)):
-            try:
-                archive = Archive.from_json(attempt or b"")
-            except ValueError:
-                _notices.report(f"{self.path / ARCHIVE} is damaged, so totals may lack processes that have ended")
-                continue
-            self._last_archive = attempt or b""
-            return archive
-        return Archive()
+        return self._parse_archive(self.read(ARCHIVE))
 
     def write_archive(self, archive: Archive) -> None:
         present = set(self.spools())
@@ -138,12 +143,16 @@ class Run:
         except OSError:  # the folder is full or gone: this process, at least, keeps the sums
             self._is_archive_stale = True
 
-    def totals(self, *, with_metrics: bool = True) -> Totals:
-        """Under the lock, each process is in the archive or in a spool, never both or neither."""
-        with self.locked():
-            archive = self.read_archive()
-            names = [name for name in self.spools() if name not in archive.folded]
-            for spool in filter(None, map(self.read_spool, names)):
+    def totals(self, *, with_metrics: bool = True, leaving_out: str = "") -> Totals:
+        """The sum over all processes, with no lock: it is read again if one moved to the archive meanwhile."""
+        for _ in range(_READINGS):
+            text = self.read(ARCHIVE)
+            spools = {name: self.read_spool(name) for name in self.spools() if name != leaving_out}
+            if self.read(ARCHIVE) == text:
+                break
+        archive = self._parse_archive(text)
+        for name, spool in spools.items():
+            if spool and name not in archive.folded:
                 archive.totals.add(totals_of(spool, with_metrics=with_metrics))
         archive.totals.keep_at_most(MAX_NAMES)
         return archive.totals
@@ -151,7 +160,54 @@ class Run:
     def set_aside(self, suffix: str) -> None:
         self.path = self.path.rename(self.path.with_name(f"{self.path.name}.{suffix}"))
 
+    def end(self) -> bool:
+        """Under the lock: closes the run to newcomers, unless it has a spool. `remove` must follow a success.
+
+        A process joins by adding its spool and then reading the plan, so one of the two always sees the other.
+        """
+        if self.spools():
+            return False
+        with suppress(FileNotFoundError):
+            self.rename(PLAN, f"{PLAN}.ended")
+            if self.spools():
+                self.rename(f"{PLAN}.ended", PLAN)
+                return False
+        return True
+
     def remove(self) -> None:
         self.unlink(PLAN)
         for path in filter(self.is_at, [self.path, *self.path.parent.glob(f"{self.path.name}.*")]):
             shutil.rmtree(path, ignore_errors=True)
+
+    def _parse_archive(self, text: bytes | None) -> Archive:
+        for attempt in (None if self._is_archive_stale else text, self._last_archive or None):
+            if attempt is not None:
+                try:
+                    archive = Archive.from_json(attempt)
+                except ValueError:
+                    _notices.report(f"{self.path / ARCHIVE} is damaged, so totals may lack processes that have ended")
+                    continue
+                if not self._is_archive_stale:
+                    self._last_archive = attempt
+                return archive
+        return Archive()
+
+
+def runs_in(root: Path) -> Iterator[Run]:
+    """Each run under `root`, oldest first. It is the caller's to close."""
+    for _, path in sorted(ages_in(root), reverse=True):
+        try:
+            run = Run(path)
+        except OSError:  # not a run, or one that has just ended
+            continue
+        yield run
+
+
+def ages_in(root: Path) -> list[tuple[float, Path]]:
+    """The seconds since each entry of `root` last changed."""
+    ages = []
+    with Descriptor.open(root, _FOLDER_FLAGS) as folder:
+        for name in folder.names():
+            with suppress(OSError):
+                ages.append((time.time() - (root / name).lstat().st_mtime, root / name))
+    return ages

@@ -1,10 +1,13 @@
 """What the spool asks of a destination that the application never waits for."""
 
 import math
-import threading
 import time
 from collections.abc import Mapping
 from typing import Protocol
+
+from otelprof._guest import threads
+
+_LONGEST_SLEEP = 0.02
 
 
 class Deadline:
@@ -12,11 +15,10 @@ class Deadline:
 
     def __init__(self, seconds: float = math.inf) -> None:
         self._at = time.monotonic() + seconds
-        self._moved = threading.Event()
+        self._was_set = False
 
     def set(self, seconds: float) -> None:
-        self._at = time.monotonic() + seconds
-        self._moved.set()
+        self._at, self._was_set = time.monotonic() + seconds, True
 
     def remaining(self) -> float:
         return max(0.0, self._at - time.monotonic())
@@ -26,13 +28,14 @@ class Deadline:
 
         With `may_shorten`, setting the deadline ends the wait, so that a long back-off does not cost the last try.
         """
-        wake_at = time.monotonic() + seconds
-        if not self._moved.is_set() and self._moved.wait(min(seconds, self.remaining())) and may_shorten:
-            return self.remaining() > 0
-        if wake_at >= self._at:
-            return False
-        time.sleep(max(0.0, wake_at - time.monotonic()))
-        return True
+        wake_at, was_set = time.monotonic() + seconds, self._was_set
+        while (left := min(wake_at, self._at) - time.monotonic()) > 0:
+            if may_shorten and self._was_set != was_set:
+                return True
+            if self._was_set and wake_at >= self._at:
+                break
+            threads.sleep(min(left, _LONGEST_SLEEP))
+        return wake_at < self._at
 
 
 class SpanSink(Protocol):

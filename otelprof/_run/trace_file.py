@@ -1,9 +1,16 @@
 """A run's `.otlp` file: making it, joining it, and the fields that do not come from the ring."""
 
 import errno
+import fcntl
 import os
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+from otelprof._guest import threads
+from otelprof._guest.descriptors import Descriptor
+from otelprof._run.directory import OUT_OF_DESCRIPTORS
+from otelprof._run.locks import try_flock
 from otelprof._run.plan import Plan
 from otelprof._spool.messages import Message
 from otelprof._version import VERSION
@@ -11,6 +18,8 @@ from otelprof._version import VERSION
 FORMAT_VERSION = 1
 BATCH, HEADER, COUNTERS, LOSS, KERNEL_EVENTS = 1, 1001, 1002, 1003, 1004  # the top-level fields
 _HEADER_TAG = Message().message(HEADER, b"").encode().removesuffix(b"\0")
+_APPENDING = os.O_RDWR | os.O_APPEND | os.O_NONBLOCK
+_APPEND_SECONDS = 0.25
 
 
 def otlp_path(output: str) -> Path:
@@ -25,43 +34,56 @@ def needs_conversion(output: str) -> bool:
 def check_writable(output: str) -> None:
     """Raises OSError, and changes nothing. A full disk is no error here: space may come back."""
     for path in {Path(output), otlp_path(output)}:
-        existed = os.path.lexists(path)
         try:
-            os.close(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NONBLOCK, 0o666))
+            try:
+                os.close(os.open(path, os.O_RDWR | os.O_NONBLOCK))
+            except FileNotFoundError:
+                # Under another name, since another process of the run may be making the file just now.
+                tempfile.TemporaryFile(dir=path.resolve().parent).close()
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-        if not existed:
-            path.unlink(missing_ok=True)
+                raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def create(output: str, run_id: str, *, is_in_use: bool = False) -> None:
-    """Starts the file afresh. `is_in_use`: an earlier run's processes have it open, and must not write to ours."""
-    if needs_conversion(output) and Path(output).is_file():
-        Path(output).resolve().unlink()  # so that a crash cannot leave an old trace that looks like this run's
-    path = otlp_path(output).resolve()
-    if is_in_use and path.is_file():
-        path.unlink()
-    path.write_bytes(header(run_id))
+def create(output: str, run_id: str) -> None:
+    """Starts the file afresh, between the appends of any other run that has it open. That run then stops writing."""
+    if needs_conversion(output):
+        _unlink_file(Path(output))  # so that a crash cannot leave an old trace that looks like this run's
+    with Descriptor.open(otlp_path(output), _APPENDING | os.O_CREAT, 0o666) as file:
+        with suppress(OSError):
+            threads.wait_until(lambda: try_flock(file, fcntl.LOCK_EX), _APPEND_SECONDS)
+        if os.fstat(file.fileno()).st_size:
+            os.ftruncate(file.fileno(), 0)
+        os.write(file.fileno(), header(run_id))
 
 
-def open_ours(plan: Plan, flags: int) -> int:
+def remove(output: str) -> None:
+    _unlink_file(otlp_path(output))
+
+
+def remove_if_converted(plan: Plan) -> None:
+    """Removes the `.otlp` file from which the output was made, unless kernel events are only in there."""
+    if plan.output and needs_conversion(plan.output) and is_intact(plan) and not lacks_kernel_events(plan):
+        otlp_path(plan.output).unlink()
+
+
+def lacks_kernel_events(plan: Plan) -> bool:
+    return bool(plan.settings.kernel and plan.output and plan.output.lower().endswith((".json", ".jsonl")))
+
+
+def open_for_appending(plan: Plan) -> Descriptor:
     """Raises FileNotFoundError if the file is gone, or has become another run's."""
-    path = otlp_path(plan.output or "")
-    fd = os.open(path, flags)
-    try:
-        if os.fstat(fd).st_size and not _starts_as_ours(os.pread(fd, 256, 0), plan.id):
-            raise FileNotFoundError(errno.ENOENT, "It was replaced by another file", str(path))
-    except OSError:
-        os.close(fd)
-        raise
-    return fd
+    file = _open_ours(plan, _APPENDING)
+    file.reopen_from(otlp_path(plan.output or ""), _APPENDING)
+    return file
 
 
 def is_intact(plan: Plan) -> bool:
     try:
-        os.close(open_ours(plan, os.O_RDONLY))
-    except OSError:
+        _open_ours(plan, os.O_RDONLY | os.O_NONBLOCK).close()
+    except OSError as error:
+        if error.errno in OUT_OF_DESCRIPTORS:
+            raise
         return False
     return True
 
@@ -94,5 +116,18 @@ def loss(resource: bytes, time_ns: int, count: int, reason: str, sink: str, item
     return record(LOSS, fields.text(4, reason).text(5, sink).text(6, item).encode())
 
 
-def _starts_as_ours(start: bytes, run_id: str) -> bool:
-    return start.startswith(_HEADER_TAG) and run_id.encode() in start
+def _open_ours(plan: Plan, flags: int) -> Descriptor:
+    path = otlp_path(plan.output or "")
+    file = Descriptor.open(path, flags)
+    if os.fstat(file.fileno()).st_size:
+        start = os.pread(file.fileno(), 256, 0)
+        if not (start.startswith(_HEADER_TAG) and plan.id.encode() in start):
+            file.close()
+            raise FileNotFoundError(errno.ENOENT, "It was replaced by another file", str(path))
+    return file
+
+
+def _unlink_file(path: Path) -> None:
+    """Follows a link, and spares a device."""
+    if path.is_file():
+        path.resolve().unlink(missing_ok=True)

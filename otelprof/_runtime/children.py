@@ -10,6 +10,7 @@ import functools
 import os
 import subprocess
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import takewhile
 from multiprocessing.process import BaseProcess, current_process
 from typing import Any
@@ -21,33 +22,49 @@ from otelprof._regions.context import live_span
 from otelprof._regions.region import active_recorder
 from otelprof.settings import PARENT_VARIABLE, RUN_VARIABLE
 
-TICKET_ATTRIBUTE = "_otelprof_ticket"
+_ATTRIBUTE = "_otelprof_invitation"
 
 _propagator = TraceContextTextMapPropagator()
-_plan_json: str | None = None
-_undo: list[Callable[[], None]] = []
 
 
-def invite_children(plan_json: str) -> None:
-    global _plan_json
-    if _plan_json is None:
-        inherited = os.environ.get(RUN_VARIABLE)
-        _undo.append(functools.partial(_set_variable, inherited))
-        _wrap(subprocess.Popen, "__init__", _with_parent_in_environment)
-        _wrap(BaseProcess, "start", _with_ticket)
-    _plan_json = plan_json
-    _set_variable(plan_json)
+class Inviter:
+    """Gives each child that this process starts an invitation: the run's plan, and the span that is current."""
 
+    def __init__(self) -> None:
+        self.plan_json: str | None = None
+        self._undo = ExitStack()
 
-def stop_inviting() -> None:
-    global _plan_json
-    _plan_json = None
-    while _undo:
-        _undo.pop()()
+    def invite_to(self, plan_json: str) -> None:
+        if self.plan_json is None:
+            self._undo.callback(_set_variable, os.environ.get(RUN_VARIABLE))
+            self._wrap(subprocess.Popen, "__init__", _with_parent_in_environment)
+            self._wrap(BaseProcess, "start", self._with_invitation)
+        self.plan_json = plan_json
+        _set_variable(plan_json)
 
+    def stop(self) -> None:
+        self.plan_json = None
+        self._undo.close()
 
-def current_plan_json() -> str | None:
-    return _plan_json
+    def _wrap(self, owner: type, name: str, prepare: Callable[[Any, tuple[Any, ...], dict[str, Any]], None]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def wrapper(launcher: object, /, *args: Any, **kwargs: Any) -> Any:
+            if self.plan_json is not None:
+                prepare(launcher, args, kwargs)
+            return original(launcher, *args, **kwargs)
+
+        @self._undo.callback
+        def unwrap() -> None:
+            if getattr(owner, name) is wrapper:  # else someone has wrapped ours, which now only passes calls on
+                setattr(owner, name, original)
+
+        setattr(owner, name, wrapper)
+
+    def _with_invitation(self, process: BaseProcess, *_: object) -> None:
+        """The process object is pickled and sent to the child, and the invitation with it."""
+        setattr(process, _ATTRIBUTE, (self.plan_json, describe_span(launching_span())))
 
 
 def describe_span(span: trace.Span | None) -> str:
@@ -64,22 +81,22 @@ def parse_span(text: str) -> trace.Span | None:
     return span if span.get_span_context().is_valid else None
 
 
-def read_ticket() -> tuple[str | None, str]:
+def read_invitation() -> tuple[str | None, str]:
     """The plan of this process's parent, and the span that launched it."""
     from_environment = os.environ.get(RUN_VARIABLE), os.environ.get(PARENT_VARIABLE, "")
-    return getattr(current_process(), TICKET_ATTRIBUTE, from_environment)
+    return getattr(current_process(), _ATTRIBUTE, from_environment)
 
 
 class LateParent(trace.NonRecordingSpan):
-    """For a spawned child that joins while it imports the main module: its ticket comes only afterwards."""
+    """For a spawned child that joins while it imports the main module: its invitation comes only afterwards."""
 
     def __init__(self) -> None:
         super().__init__(trace.INVALID_SPAN_CONTEXT)
         self._span: trace.Span | None = None
 
     def get_span_context(self) -> trace.SpanContext:
-        if self._span is None and hasattr(current_process(), TICKET_ATTRIBUTE):
-            self._span = parse_span(read_ticket()[1]) or trace.INVALID_SPAN
+        if self._span is None and hasattr(current_process(), _ATTRIBUTE):
+            self._span = parse_span(read_invitation()[1]) or trace.INVALID_SPAN
         return (self._span or trace.INVALID_SPAN).get_span_context()
 
 
@@ -93,23 +110,6 @@ def _set_variable(value: str | None) -> None:
         os.environ.pop(RUN_VARIABLE, None)
     else:
         os.environ[RUN_VARIABLE] = value
-
-
-def _wrap(owner: type, name: str, prepare: Callable[[Any, tuple[Any, ...], dict[str, Any]], None]) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapper(self: object, *args: Any, **kwargs: Any) -> Any:
-        if _plan_json is not None:
-            prepare(self, args, kwargs)
-        return original(self, *args, **kwargs)
-
-    def undo() -> None:
-        if getattr(owner, name) is wrapper:  # else someone has wrapped ours, which now only passes calls on
-            setattr(owner, name, original)
-
-    setattr(owner, name, wrapper)
-    _undo.append(undo)
 
 
 def _with_parent_in_environment(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -127,8 +127,3 @@ def _c_environment() -> dict[str, str]:
     entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
     pairs = [os.fsdecode(entry).partition("=") for entry in takewhile(bool, entries)]
     return {name: value for name, _, value in pairs if name}
-
-
-def _with_ticket(process: BaseProcess, *_: object) -> None:
-    """The process object is pickled and sent to the child, and the ticket with it."""
-    setattr(process, TICKET_ATTRIBUTE, (_plan_json, describe_span(launching_span())))

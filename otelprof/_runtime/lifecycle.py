@@ -1,111 +1,77 @@
-"""Which run this process records into: opening a session, joining a parent's run, forks, and exit."""
+"""The one place that opens and closes pipelines: for a session, for a child's first region, at a signal and at exit."""
 
 import atexit
-import dataclasses
 import multiprocessing
 import os
-import sys
-import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
 
 from otelprof import _notices
 from otelprof._errors import OtelprofError
+from otelprof._guest import forks, threads
+from otelprof._guest.descriptors import Descriptor
+from otelprof._regions import phases
 from otelprof._regions.context import SHARES_CONTEXT, watch_collections
 from otelprof._regions.recorder import process
-from otelprof._run import directory, joining, launcher, locks, trace_file
-from otelprof._run.plan import Plan, expand, make_plan, with_tag
-from otelprof._runtime import children, terminate
-from otelprof.settings import RUN_VARIABLE, SettingError, Settings, is_sdk_disabled, is_switched_off
+from otelprof._run import directory, joining, launcher
+from otelprof._run.plan import Plan
+from otelprof._runtime import children, planning, signals, state, terminate
+from otelprof._runtime.state import State
+from otelprof.settings import Settings
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import Span
+    from otelprof._runtime.pipeline import Pipeline
+    from otelprof._runtime.providers import Providers
 
-    from otelprof._runtime.pipeline import Pipeline, Providers
+_TICK_SECONDS = 0.1
+_DESCRIPTORS_TO_OPEN = 10
 
 
 class SessionError(OtelprofError, RuntimeError):
     """A session was opened while another was."""
 
 
-class _State:
-    """A forked child starts with a new one."""
-
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self.lock = threading.RLock()
-        self.profiler: Pipeline | None = None
-        self.has_session = False
-        self.is_starting = False
-        self.is_exiting = False
-        self.lineage = os.urandom(8).hex()
-        self.earlier_plan: Plan | None = None
-        self.successor_note: Path | None = None
-        # What a forked child has from its parent, or a pool's worker from a task.
-        self.given_plan: Plan | None = None
-        self.given_providers: Providers | None = None
-        self.given_parent: Span | None = None
-        self.followed_json: str | None = None
-
-
-_state = _State()
-
-
-def current() -> "Pipeline | None":
-    return _state.profiler
-
-
-def parents_plan() -> Plan | None:
-    """The run of the process that started this one."""
-    plan = _state.given_plan
-    if plan is None:
-        text = children.read_ticket()[0]
-        try:
-            plan = Plan.from_json(text) if text else None
-        except ValueError as error:
-            _notices.report(f"this process cannot join its parent's run: {error}. {RUN_VARIABLE} is otelprof's own")
-    return joining.latest_of(plan) if plan and plan.lineage != _state.lineage else None
-
-
-def open_session(settings: Settings, make_providers: "Callable[[Settings], Providers]") -> "tuple[Pipeline, bool]":
-    """Returns the profiler, and whether the session owns it: a child that has joined by itself already has one."""
-    with _state.lock:
-        if _state.has_session:
+def open_session(settings: Settings, sdk_parts: tuple[Any, Any, Any]) -> "Pipeline | None":
+    """The pipeline that the session stands for; or None, after one message, if this process cannot record."""
+    here = state.current()
+    if not planning.has_gil():
+        return None
+    with here.lock:
+        if here.session:
             raise SessionError(
                 "a TracingSession is already open in this process; close it first, or use its regions from here"
             )
-        inherited = parents_plan()
-        if inherited and not _is_same_run(settings, inherited):
+        inherited = planning.parents_plan()
+        if inherited and not planning.is_same_run(settings, inherited):
             inherited = None
-        if _state.profiler and inherited:
-            _state.has_session = True
-            return _state.profiler, False
-        if _state.profiler:
-            _state.profiler.close()
-        _notices.forget()
-        profiler = None
-        if inherited and inherited.is_for_this_process():
-            given = {name: getattr(settings, name) for name, source in settings.sources.items() if source == "argument"}
-            given.pop("filename", None)
-            plan = dataclasses.replace(inherited, settings=dataclasses.replace(inherited.settings, **given))
-            with suppress(joining.RunIsOver):
-                # A session at module level is the parent's, run again: this process is only its worker.
-                is_session = not launcher.is_reimporting_main()
-                profiler = _start(plan, make_providers(plan.settings), is_child=True, is_session=is_session)
-        elif inherited and settings.filename is None:
-            settings = _for_another_rank(inherited)
-        if profiler is None:
-            settings = _with_writable_output(settings)
-            profiler = _begin(settings, make_providers(settings), is_session=True)
-        _state.has_session = True
-        return profiler, True
+        if here.pipeline and inherited:
+            here.session, here.owns_pipeline = here.pipeline, False
+            return here.session
+        if here.pipeline:
+            close(here.pipeline)
+        try:
+            with ExitStack() as undo:
+                _check_descriptors()
+                _notices.forget()
+                here.session, here.owns_pipeline = _open_for_session(here, undo, settings, inherited, sdk_parts), True
+                undo.pop_all()
+        except threads.NoMoreThreads as error:
+            _notices.report(f"this session records nothing: {error}")
+        except OSError as error:
+            if not directory.report_if_out_of_descriptors(error):
+                raise
+        return here.session
 
 
-def end_session() -> None:
-    _state.has_session = False
+def close_session(pipeline: "Pipeline") -> None:
+    here = state.current()
+    if here.session is pipeline and not here.owns_pipeline:
+        pipeline.flush(pipeline.settings.close_timeout)
+        here.session = None
+    elif pipeline.member.is_session or here.session is pipeline:
+        close(pipeline)
+        phases.leave_ended()
 
 
 def stay_out() -> None:
@@ -114,223 +80,235 @@ def stay_out() -> None:
 
 
 def join() -> None:
-    """Called by the first region that finds no recorder, or one whose run has a successor. Never raises."""
-    state = _state
-    if state.pid != os.getpid():  # a fork that Python has not finished, or was never told of
+    """Called by the first region that finds no recorder, or one whose run has a successor. It raises no Exception."""
+    if forks.is_inside_python_fork():  # a destructor, while Python is still repairing the child
         return
-    with state.lock:
-        if state.is_starting:
+    here = state.current()
+    with here.lock:
+        if here.is_starting or (here.pipeline and not here.pipeline.member.ring.spool.is_superseded):
             return
-        if state.profiler and not state.profiler.member.ring.spool.is_superseded:
-            return
+        here.is_starting = True
         try:
-            if state.profiler:
-                state.profiler.close()
-            if not state.is_exiting and is_invited() and has_gil() and (plan := parents_plan()):
-                _join(plan)
-        except joining.RunIsOver:
-            pass
+            if here.pipeline:
+                _stop(here, here.pipeline)
+            if not here.is_exiting and planning.is_invited() and planning.has_gil():
+                _join(here)
         except Exception as error:
-            _notices.report(f"this process could not join its parent's run, and records nothing: {error!r}")
-        process.may_join = state.profiler is None and launcher.is_reimporting_main() and not parents_plan()
+            here.has_failed_to_join = True
+            _report_failure_to_join(error)
+        finally:
+            here.is_starting = False
+        process.may_join = here.pipeline is None and launcher.is_reimporting_main() and not planning.parents_plan()
 
 
 def follow(plan_json: str) -> None:
     """A task has come from a run that this worker may not be in yet."""
-    if plan_json == _state.followed_json:
+    here = state.current()
+    if plan_json == here.followed_json:
         return
-    with _state.lock:
-        plan, _state.followed_json = Plan.from_json(plan_json), plan_json
-        profiler = _state.profiler
-        if _state.has_session or plan.host != os.uname().nodename or (profiler and profiler.member.plan.id == plan.id):
+    with here.lock:
+        plan, here.followed_json = Plan.from_json(plan_json), plan_json
+        pipeline = here.pipeline
+        if here.session or plan.host != os.uname().nodename or (pipeline and pipeline.member.plan.id == plan.id):
             return
-        if profiler:
-            profiler.close()
-        if not (_state.given_plan and _state.given_plan.id == plan.id):
-            _state.given_providers = _state.given_parent = None
-        _state.given_plan, process.may_join = plan, True
+        if pipeline:
+            _stop(here, pipeline)
+        if not (here.given_plan and here.given_plan.id == plan.id):
+            here.given_providers = here.given_parent = None
+        here.given_plan, process.may_join = plan, True
 
 
-def refresh_invitation() -> None:
-    if _state.profiler:
-        children.invite_children(_state.profiler.plan_for_children().to_json())
-
-
-def is_invited() -> bool:
-    plan = parents_plan()
-    return plan is not None and not is_sdk_disabled() and (plan.overrules_off or not is_switched_off())
-
-
-def has_gil() -> bool:
-    """Nothing else keeps a spool's writers apart."""
-    if getattr(sys, "_is_gil_enabled", lambda: True)():
-        return True
-    _notices.warn("nothing is recorded while the GIL is forced off; unset PYTHON_GIL, and leave out -X gil=0")
-    return False
-
-
-def _is_same_run(settings: Settings, inherited: Plan) -> bool:
-    """A session in a child joins its parent's run, unless it names another destination."""
-    if launcher.is_reimporting_main():
-        return True
-    theirs = inherited.settings
-    is_argument = settings.sources.get("filename") == "argument"
-    # The same relative name in another folder is another file, unless the child merely inherited the variable.
-    same_name = settings.filename == theirs.filename and (not is_argument or "{pid}" in str(settings.filename))
-    same_file = settings.filename is None or same_name or expand(settings.filename) == inherited.output
-    same_rest = settings.endpoint in (None, theirs.endpoint) and settings.prometheus_port in (
-        None,
-        theirs.prometheus_port,
-    )
-    return (same_file and same_rest) or (same_file and settings.filename is not None)
-
-
-def _for_another_rank(plan: Plan) -> Settings:
-    filename = plan.settings.filename
-    if filename and launcher.find_rank() is None and "{host}" not in filename:
-        filename = with_tag(filename, "{host}")
-    return dataclasses.replace(plan.settings, filename=filename)
-
-
-def _with_writable_output(settings: Settings) -> Settings:
-    if settings.filename is None:
-        return settings
-    output = expand(settings.filename)
+def close(pipeline: "Pipeline") -> None:
+    """Stops, delivers and releases it, or waits for the thread that does. After SIGTERM, the process then dies."""
+    here = state.current()
+    with here.lock:
+        earlier_closer = pipeline.closer
+        pipeline.closer = earlier_closer or threads.get_ident()
+    if earlier_closer:
+        # On the same thread, this is a signal handler in the middle of that close.
+        threads.wait_until(lambda: pipeline.is_closed or earlier_closer == threads.get_ident(), float("inf"))
+        return
     try:
-        trace_file.check_writable(output)
-    except OSError as error:
-        source = settings.sources.get("filename", "argument")
-        message = f"cannot write the trace to {output}: {error.strerror}. Choose a file in a folder that can be written"
-        if source == "argument":
-            raise UnwritableOutput(error.errno, message) from None
-        # A typo in a job script must cost neither the job nor its trace.
-        spare = Path(tempfile.gettempdir(), f"otelprof-{os.getpid()}-{os.urandom(3).hex()}-{Path(output).name}")
-        _notices.warn(f"{source}: {message}; writing to {spare} instead")
-        return dataclasses.replace(settings, filename=str(spare))
-    return settings
-
-
-class UnwritableOutput(SettingError, OSError):
-    def __init__(self, number: int | None, message: str) -> None:
-        super().__init__(message)
-        self.errno = number
-
-
-def _join(plan: Plan) -> None:
-    from otelprof._runtime.pipeline import Providers
-
-    _state.is_starting = True
-    try:
-        if not plan.is_for_this_process():
-            settings = _for_another_rank(plan)
-            _begin(settings, Providers(settings), is_session=False)
-            return
-        providers, _state.given_providers = _state.given_providers, None
-        if providers is None or not (_state.given_plan and _state.given_plan.id == plan.id):
-            providers = Providers(plan.settings)
-        _start(plan, providers, is_child=True, is_session=False)
+        _stop(here, pipeline)
+        pipeline.finish()
+    except Exception as error:
+        _notices.report(f"the session did not close cleanly ({error!r}); `otelprof recover` delivers the rest")
     finally:
-        _state.is_starting = False
+        try:
+            pipeline.release()
+        finally:
+            _forget(here, pipeline)
 
 
-def _begin(settings: Settings, providers: "Providers", *, is_session: bool) -> "Pipeline":
-    from otelprof._export.otlp import resolve_config
-    from otelprof._runtime.pipeline import sends_spans
-
-    if root := directory.choose(settings.spool_dir):
-        joining.sweep(root)
-    config = resolve_config("traces", settings.endpoint) if sends_spans(settings) else None
-    service = str(providers.tracing.resource().attributes["service.name"])
-    settings = dataclasses.replace(settings, service_name=service, sources={})
-    plan = make_plan(settings, root, _state.lineage, (config.display_url, config.protocol) if config else None, service)
-    profiler = _start(plan, providers, is_child=False, is_session=is_session)
-    if _state.earlier_plan:
-        _state.successor_note = joining.announce_successor(_state.earlier_plan, profiler.plan_for_children())
-    _state.earlier_plan = profiler.plan_for_children()
-    return profiler
+def _check_descriptors() -> None:
+    """Raises OSError now, as imports and the SDK would fail in stranger ways."""
+    with ExitStack() as held:
+        for _ in range(_DESCRIPTORS_TO_OPEN):
+            held.enter_context(Descriptor.open("/", os.O_RDONLY))
 
 
-def _start(plan: Plan, providers: "Providers", *, is_child: bool, is_session: bool) -> "Pipeline":
+def _open_for_session(
+    here: State, undo: ExitStack, settings: Settings, inherited: Plan | None, sdk_parts: tuple[Any, Any, Any]
+) -> "Pipeline":
+    from otelprof._runtime.providers import Providers
+
+    if inherited and inherited.is_for_this_process():
+        plan = planning.with_arguments(inherited, settings)
+        with suppress(joining.RunIsOver), ExitStack() as attempt:
+            # A session at module level is the parent's, run again: this process is only its worker.
+            is_session = not launcher.is_reimporting_main()
+            providers = Providers(plan.settings, *sdk_parts)
+            pipeline = _start(here, attempt, plan, providers, is_child=True, is_session=is_session)
+            undo.push(attempt.pop_all())
+            return pipeline
+    elif inherited and settings.filename is None:
+        settings = planning.for_another_rank(inherited)
+    settings = planning.with_writable_output(settings)
+    return _begin_run(here, undo, settings, Providers(settings, *sdk_parts), is_session=True)
+
+
+def _join(here: State) -> None:
+    _check_descriptors()
+    from otelprof._runtime.providers import Providers
+
+    if (plan := planning.parents_plan()) is None:
+        return
+    with ExitStack() as undo:
+        if plan.is_for_this_process():
+            providers, here.given_providers = here.given_providers, None
+            if providers is None or not (here.given_plan and here.given_plan.id == plan.id):
+                providers = Providers(plan.settings)
+            _start(here, undo, plan, providers, is_child=True, is_session=False)
+        else:
+            settings = planning.for_another_rank(plan)
+            _begin_run(here, undo, settings, Providers(settings), is_session=False)
+        undo.pop_all()
+
+
+def _report_failure_to_join(error: Exception) -> None:
+    if isinstance(error, joining.RunIsOver):
+        _notices.report("this process records nothing, as its parent's session has ended and its file is gone")
+    elif not directory.report_if_out_of_descriptors(error):
+        _notices.report(f"this process could not join its parent's run, and records nothing: {error!r}")
+
+
+def _begin_run(
+    here: State, undo: ExitStack, settings: Settings, providers: "Providers", *, is_session: bool
+) -> "Pipeline":
+    plan = planning.plan_new_run(settings, str(providers.tracing.resource().attributes["service.name"]))
+    pipeline = _start(here, undo, plan, providers, is_child=False, is_session=is_session)
+    if here.earlier_plan:
+        here.successor_note = joining.announce_successor(here.earlier_plan, pipeline.plan_for_children())
+    here.earlier_plan = pipeline.plan_for_children()
+    return pipeline
+
+
+def _start(
+    here: State, undo: ExitStack, plan: Plan, providers: "Providers", *, is_child: bool, is_session: bool
+) -> "Pipeline":
     from otelprof._runtime.pipeline import Pipeline
 
     if not SHARES_CONTEXT:
         _notices.warn("OTEL_PYTHON_CONTEXT is set, so regions and SDK spans do not nest in each other; unset it")
-    process.watch_forks()
     watch_collections()
-    was_starting, _state.is_starting = _state.is_starting, True
+    was_starting, here.is_starting = here.is_starting, True
     try:
-        profiler = _state.profiler = Pipeline(plan, providers, is_child=is_child, is_session=is_session)
-    except BaseException:
-        providers.tracing.close()
-        raise
+        pipeline = Pipeline(plan, providers, undo, is_child=is_child, is_session=is_session)
     finally:
-        _state.is_starting = was_starting
-    profiler.on_close = _forget
+        here.is_starting = was_starting
     if launcher.is_reimporting_main():
-        profiler.recorder.default_parent = children.LateParent()
+        pipeline.recorder.default_parent = children.LateParent()
     elif is_child or not is_session:
-        profiler.recorder.default_parent = _state.given_parent or children.parse_span(children.read_ticket()[1])
-    profiler.start()
-    refresh_invitation()
+        pipeline.recorder.default_parent = here.given_parent or children.parse_span(children.read_invitation()[1])
+    undo.callback(_forget, here, pipeline)
+    here.pipeline, here.has_failed_to_join = pipeline, False
+    here.unclosed.append(pipeline)
+    process.activate(pipeline.recorder)
+    pipeline.start()
+    threads.Thread("background", lambda: _tick_until_stopped(pipeline)).start()
+    here.invite_children()
+    _install_hooks(here, pipeline.settings.close_timeout)
+    return pipeline
+
+
+def _install_hooks(here: State, close_timeout: float) -> None:
+    here.sigterm = signals.SigtermHandler(close_timeout)
+    here.sigterm.install()
     atexit.unregister(_at_exit)
     atexit.register(_at_exit)
     if multiprocessing.parent_process():  # these end by os._exit
         from multiprocessing.util import Finalize
 
         Finalize(None, _at_worker_exit, exitpriority=-1000)
-    return profiler
 
 
-def _forget(profiler: "Pipeline") -> None:
-    if _state.profiler is profiler:
+def _tick_until_stopped(pipeline: "Pipeline") -> None:
+    while True:
+        pipeline.wakeup.wait(_TICK_SECONDS)
+        if terminate.was_signalled():
+            signals.allow_time_to_close(pipeline.settings.close_timeout)
+        elif not pipeline.is_stopped:
+            pipeline.tick()
+            continue
+        if pipeline.closer is None:
+            close(pipeline)
+        return
+
+
+def _detach(here: State, pipeline: "Pipeline") -> None:
+    """Regions and children no longer find it."""
+    if here.pipeline is pipeline:
         process.activate(None)
         process.may_join = False
-        _state.profiler, _state.has_session = None, False
-        children.stop_inviting()
-        if _state.successor_note:
+        here.pipeline = here.session = None
+        here.inviter.stop()
+        if here.successor_note:
             with suppress(OSError):
-                _state.successor_note.unlink()
-            _state.successor_note = None
-    elif profiler.is_closed and _state.profiler is None:
-        process.may_join = not (_state.is_exiting or terminate.was_signalled()) and parents_plan() is not None
+                here.successor_note.unlink()
+            here.successor_note = None
+
+
+def _stop(here: State, pipeline: "Pipeline") -> None:
+    """Unless the caller is closing it, its own thread then does that: a region must not wait for the network."""
+    with here.lock:
+        _detach(here, pipeline)
+        if not pipeline.is_stopped:
+            pipeline.stop()
+    pipeline.wakeup.notify()
+
+
+def _forget(here: State, pipeline: "Pipeline") -> None:
+    """The last step of closing, and of taking back an opening."""
+    _detach(here, pipeline)
+    pipeline.closer = pipeline.closer or threads.get_ident()
+    pipeline.is_stopped = True
+    pipeline.wakeup.notify()
+    here.unclosed[:] = [each for each in here.unclosed if each is not pipeline]
+    if not here.unclosed and here.sigterm:
+        here.sigterm.remove()
+    if not here.unclosed and terminate.was_signalled():
+        terminate.die()
+    if here.pipeline is None:
+        process.may_join = not here.is_exiting and planning.parents_plan() is not None
+    pipeline.is_closed = True
 
 
 def _at_exit() -> None:
-    _state.is_exiting = True
-    if _state.profiler and _state.pid == os.getpid():
-        _state.profiler.close()
+    here = state.current()
+    here.is_exiting = True
+    for pipeline in here.unclosed.copy():
+        close(pipeline)
 
 
 def _at_worker_exit() -> None:
-    with suppress(OSError):
-        if _state.profiler:
-            _state.profiler.before_worker_exit()
+    """A multiprocessing child is ending. If other threads may still record, its spool is left to be adopted."""
+    has_threads = sum(not thread.daemon and thread.is_alive() for thread in threading.enumerate()) > 1
+    for pipeline in state.current().unclosed.copy():
+        with suppress(OSError):
+            if has_threads and not pipeline.is_stopped and pipeline.can_be_left_to_a_session():
+                pipeline.prepare_for_adoption()
+            else:
+                close(pipeline)
 
 
-def _before_fork() -> None:
-    if _state.profiler and (span := children.launching_span()):
-        with suppress(Exception):
-            span.get_span_context()  # the child's regions will name it as their parent
-
-
-def _after_fork_in_child() -> None:
-    global _state
-    parent, _state = _state, _State()
-    locks.after_fork_in_child()
-    process.activate(None)
-    if profiler := parent.profiler:
-        _state.given_plan, _state.given_providers = profiler.plan_for_children(), profiler.providers
-        _state.given_parent = profiler.recorder.default_parent
-        profiler.after_fork_in_child()
-        _abandoned.append(profiler)
-    else:
-        _state.given_plan, _state.given_providers = parent.given_plan, parent.given_providers
-        _state.given_parent = parent.given_parent
-    process.may_join = True
-
-
-# A parent's connections and threads are never finalised in its child, where that could close or wait for them.
-_abandoned: "list[Pipeline]" = []
-
-os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
 process.join = join

@@ -1,251 +1,233 @@
-"""Everything that records in one process, wired together: the spool, the SDK's providers, metrics and probes."""
+"""Everything that records in one process, wired together: the spool, its delivery, metrics, back ends and probes."""
 
 import dataclasses
 import sys
-import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from otelprof._export.tracing import Tracing  # isort: skip (it must be the first to import the SDK)
-
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import SpanProcessor
-from opentelemetry.sdk.trace.sampling import Sampler
-
 from otelprof import _notices
-from otelprof._export import otlp
-from otelprof._export.metrics import Metrics
+from otelprof._guest.wakeup import Wakeup
 from otelprof._regions import phases
-from otelprof._regions.recorder import process
+from otelprof._regions.recorder import Recorder
 from otelprof._regions.selection import Selection
-from otelprof._run import clock, departure, launcher
+from otelprof._regions.span import end_open_regions
+from otelprof._run import clock, directory
+from otelprof._run.delivery import Delivery
 from otelprof._run.member import Member
 from otelprof._run.plan import Plan
-from otelprof._run.sender import OTLP, PROCESSORS
 from otelprof._run.sinks import Deadline, SpanSink
-from otelprof._run.totals import Totals
-from otelprof._runtime import results
-from otelprof._runtime.signals import SigtermHandler
+from otelprof._runtime import planning, results
+from otelprof._spool.ring import FILE, OTLP, PROCESSORS
 from otelprof.backends._dispatch import Dispatcher
 from otelprof.settings import Settings
 
 if TYPE_CHECKING:
+    from otelprof._runtime.providers import Providers
     from otelprof.linux.probes import LinuxProbes
 
 _CLOCK_STEP_NS = 10**9
 _LOSS_PATIENCE_SECONDS = 60  # a short job hears of its losses once, at the end; a service must not wait for that
-
-
-def sends_spans(settings: Settings) -> bool:
-    return settings.endpoint is not None or (settings.filename is None and otlp.spans_wanted())
-
-
-class Providers:
-    """The SDK's side of a session. A forked child keeps it, and makes a new Pipeline around it."""
-
-    def __init__(
-        self,
-        settings: Settings,
-        resource: Resource | None = None,
-        sampler: Sampler | None = None,
-        span_processors: Sequence[SpanProcessor] = (),
-    ) -> None:
-        rank = launcher.find_rank()
-        ranks = {"otelprof.rank": rank.rank, "otelprof.world_size": rank.size} if rank else {}
-        self.tracing = Tracing(
-            settings, resource=resource, sampler=sampler, span_processors=span_processors, process_attributes=ranks
-        )
-        self.metrics: Metrics | None = None
-        self.read_totals: Callable[[], Totals] = Totals
-
-    def start_metrics(self, settings: Settings, run_id: str) -> Metrics:
-        self.metrics = self.metrics or Metrics(
-            settings, resource=self.tracing.resource, read_totals=lambda: self.read_totals(), run_id=run_id
-        )
-        return self.metrics
+_TICKS_BEFORE_COMPLAINING = 5  # one fails whenever the program closes a descriptor that it is using
 
 
 class Pipeline:
-    def __init__(self, plan: Plan, providers: Providers, *, is_child: bool, is_session: bool) -> None:
-        self.settings = settings = plan.settings
-        self.providers = providers
-        self.is_closed = False
-        self._is_closing = False
-        self._closing = threading.RLock()
-        self._close_timeout = settings.close_timeout
+    """The parts of one recording, and their steps. `lifecycle` says when each step is taken, and on which thread.
+
+    Whatever it opens is registered with `undo`, so that an opening that fails leaves nothing behind.
+    """
+
+    def __init__(
+        self, plan: Plan, providers: "Providers", undo: ExitStack, *, is_child: bool, is_session: bool
+    ) -> None:
+        self.providers, self.tracing = providers, providers.tracing
+        self.wakeup = Wakeup()  # of the thread that ticks
+        self.closer: int | None = None  # the thread that finishes it
+        self.is_stopped = self.is_closed = self.is_flush_wanted = False
+        self._close_timeout = plan.settings.close_timeout
         self._wall_offset = clock.epoch_offset()
         self._losing_since: float | None = None
-        self.on_close: Callable[[Pipeline], None] = lambda _: None
+        self._failed_ticks = 0
 
-        sinks: dict[int, SpanSink] = {OTLP: otlp.open_span_sink(settings.endpoint)} if sends_spans(settings) else {}
-        if processor_sink := providers.tracing.processor_sink():
-            sinks[PROCESSORS] = processor_sink
-        resource = providers.tracing.encoded_resource()
-        self.member = Member(plan, resource, sinks, is_child=is_child, is_session=is_session)
-        self.recorder = self.member.recorder
-        self._summary = results.Summary(self.member) if settings.report and is_session else None
-        providers.read_totals = self.member.totals
-        providers.tracing.attach(self.recorder)
-        providers.tracing.flush = self.flush
-        self.metrics = providers.start_metrics(settings, self.member.plan.id)
-        self.backends = Dispatcher(self.recorder)
-        self.apply(settings)
-        self._probes = self._start_probes(resource, has_network=bool(sinks))
-        self._sigterm = SigtermHandler(self.close, self._before_users_handler, settings.close_timeout)
-        self._thread = threading.Thread(target=self._work, name="otelprof", daemon=True)
+        sinks = self._open_sinks(plan.settings)
+        resource = self.tracing.encoded_resource()
+        fed = sum(1 << index for index in sinks) | (1 << FILE if plan.output else 0)
+        self.member = Member(plan, resource, fed, undo, is_child=is_child, is_session=is_session)
+        self.delivery = Delivery(self.member, sinks)
+        undo.callback(self.delivery.release, 0)
+        self.recorder = Recorder(self.member.ring, self.member.plan.epoch_offset)
+        self.recorder.pipeline = self
+        undo.callback(self.recorder.close)
+        self.tracing.attach(self.recorder)
+        self.metrics = providers.metrics_for(self.settings, self.member.plan.id, self.member.totals)
+        undo.callback(self.metrics.close, Deadline(0), leader=False)
+        self._backends = Dispatcher(self.recorder)
+        undo.callback(self._backends.close)
+        self.apply(self.settings)
+        self._probes = self._open_probes(resource, has_network=bool(sinks))
+        if self._probes:
+            undo.callback(self._probes.close)
+
+    @property
+    def settings(self) -> Settings:
+        return self.member.plan.settings
 
     def start(self) -> None:
-        process.activate(self.recorder)
+        self.delivery.start()
         self.metrics.tick(self.member.try_to_lead())
-        self._thread.start()
 
     def apply(self, settings: Settings) -> None:
-        """The settings that can change while the program runs."""
-        self.settings = settings
+        """Takes on the settings that can change while the program runs."""
+        self.member.plan = dataclasses.replace(self.member.plan, settings=settings)
         self.recorder.threshold_ns = round(settings.threshold * 1e9)
         self.recorder.select(Selection(settings))
-        self.backends.apply(settings)
+        self._backends.apply(settings)
         self.recorder.paused = settings.paused or not settings.enabled
 
+    def set_paused(self, is_paused: bool) -> None:
+        settings = dataclasses.replace(self.settings, paused=is_paused)
+        self.member.plan = dataclasses.replace(self.member.plan, settings=settings)
+        if settings.enabled:
+            # Even if nothing changes: a back end may be waiting for its first start, as the CUDA profiler does.
+            self._backends.announce_pause(is_paused)
+            self.recorder.paused = is_paused
+
     def plan_for_children(self) -> Plan:
-        return dataclasses.replace(self.member.plan, settings=self.settings, epoch_offset=self.recorder.epoch_offset)
+        return dataclasses.replace(self.member.plan, epoch_offset=self.recorder.epoch_offset)
 
     def flush(self, seconds: float) -> bool:
-        if self._is_closing:
+        if self.is_stopped:
             return self.is_closed
         deadline = Deadline(seconds)
         if self._probes:
             self._probes.tick()
-        return self.member.flush(deadline) & self.metrics.flush(deadline)
+        return self.delivery.flush(deadline) & self.metrics.flush(deadline)
 
-    def close(self) -> bool:
-        """False if a signal handler has called this in the middle of a close on its own thread."""
-        with self._closing:
-            if self._is_closing:
-                return self.is_closed
-            self._is_closing = True
-            try:
-                self._shut_down()
-            except Exception as error:
-                _notices.report(f"the session did not close cleanly ({error!r}); `otelprof recover` delivers the rest")
-            finally:
-                self.member.release()
-                self.providers.tracing.close()
-                self.is_closed = True
-                self._sigterm.remove()
-                self.on_close(self)
-        self._sigterm.end_process_if_signalled()
-        return True
+    def request_flush(self) -> None:
+        """For a signal handler: the next tick, which comes at once, prepares for a sudden end."""
+        self.recorder.terminating = self.is_flush_wanted = True
+        self.wakeup.notify()
 
-    def before_worker_exit(self) -> None:
-        """A multiprocessing child is ending. If other threads may still record, it is left to be adopted."""
-        has_threads = sum(not thread.daemon and thread.is_alive() for thread in threading.enumerate()) > 1
-        if (
-            not has_threads
-            or self.providers.tracing.processors.all
-            or not departure.is_watched_by_a_session(self.member)
-        ):
-            self.close()
-        else:
-            phases.warn_of_unended()
-            self.backends.close()
+    def tick(self) -> None:
+        """The background work, ten times a second. It never raises."""
+        try:
+            if self.is_flush_wanted:
+                self._prepare_for_sudden_end()
             if self._probes:
-                self._probes.close()
-            departure.pause_sending(self.member, self._close_timeout)
-            self.member.flush(Deadline(0))
-            self.metrics.close(Deadline(self._close_timeout), leader=False)
+                self._probes.tick()
+            self.metrics.tick(self.member.try_to_lead())
+            self.delivery.tick()
+            self.member.check_spool()
+            self._follow_wall_clock()
+            self._report_lasting_loss()
+            self._failed_ticks = 0
+        except Exception as error:
+            self._failed_ticks += 1
+            is_lasting = self._failed_ticks >= _TICKS_BEFORE_COMPLAINING and not self.is_stopped
+            if is_lasting and not directory.report_if_out_of_descriptors(error):
+                _notices.report(f"the background thread is in trouble: {error!r}", key="tick")
 
-    def after_fork_in_child(self) -> None:
-        self._is_closing = self.is_closed = True
-        self._closing = threading.RLock()
-        self.backends.abandon()
-        self.member.after_fork_in_child()
-        self.metrics.after_fork_in_child()
-        self._sigterm.after_fork_in_child()
-        if self._probes:
-            self._probes.after_fork_in_child()
-
-    def _shut_down(self) -> None:
-        member = self.member
-        self.on_close(self)
+    def stop(self) -> None:
+        """Ends the recording, and with it the open regions. It waits for no other process, and for no network."""
+        self.is_stopped = True
+        self.recorder.close()
         phases.warn_of_unended()
-        member.stop_recording()
-        self.backends.close()
-        if self._probes:
-            self._probes.close()
-        member.seal()
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join(0.5)
-        deadline = Deadline(self._close_timeout * 0.95)  # the rest is for giving up
-        if not member.is_session:
+        end_open_regions(self.recorder)
+        self.recorder.end_open_sdk_spans()
+        self._close_sources()
+        self.delivery.seal()
+        if not self.member.is_session:
             self.metrics.stop_serving()
-        if not member.is_session and departure.hand_over(member, deadline.remaining()):
+
+    def finish(self) -> None:
+        """After `stop`: delivers what is left, or hands it over, and leaves the run."""
+        member, delivery = self.member, self.delivery
+        deadline = Deadline(self._close_timeout * 0.95)  # the rest is for giving up
+        if not member.is_session and delivery.hand_over(deadline.remaining()):
             self.metrics.close(deadline, leader=False)
             return
         # Spans go first, so that the last metrics count their losses; but a dead collector must leave time for both.
         is_leader = member.try_to_lead()
-        departure.deliver(member, deadline.remaining() * 0.9)
-        plan = dataclasses.replace(member.plan, settings=self.settings)
+        delivery.finish(deadline.remaining() * 0.9)
         self.metrics.stop_serving()  # once this process has left the run, its totals go stale
-        was_last = departure.leave(
-            member, lambda run, is_last: results.finish(plan, run, is_last=is_last, summary=self._summary)
-        )
-        self.metrics.close(Deadline(max(deadline.remaining(), self._close_timeout * 0.09)), is_leader or was_last)
-        if self._summary:
-            print(self._summary.text(), file=sys.stderr)
+        is_last = delivery.leave()
+        summary = results.Summary(member) if self.settings.report and member.is_session else None
+        if is_last or (member.is_session and not (member.run and member.run.has_open_session())):
+            results.finish(member.plan, member.run, is_last=is_last, summary=summary)
+        self.metrics.close(Deadline(max(deadline.remaining(), self._close_timeout * 0.09)), is_leader or is_last)
+        if summary:
+            print(summary.text(), file=sys.stderr)
 
-    def _before_users_handler(self) -> None:
-        """It may let the program wind down, or end it at once."""
-        self.recorder.terminating = True
-        with suppress(Exception):
-            if not self._is_closing:
-                began = time.monotonic()
-                self.member.flush(Deadline(self._close_timeout / 3))
-                self.member.note_open_regions()
-                self._close_timeout = max(0, self._close_timeout - (time.monotonic() - began))
+    def release(self) -> None:
+        """Lets go of everything, however far `stop` and `finish` came."""
+        with ExitStack() as steps:
+            steps.callback(self.member.release)
+            steps.callback(self.delivery.release, self._close_timeout)
+            steps.callback(self.metrics.close, Deadline(0), leader=False)
 
-    def _start_probes(self, resource: bytes, *, has_network: bool) -> "LinuxProbes | None":
+    def can_be_left_to_a_session(self) -> bool:
+        run = self.member.run
+        return bool(run and not (self.member.is_session or self.tracing.processors.all) and run.has_open_session())
+
+    def prepare_for_adoption(self) -> None:
+        """The process will end without closing, while other threads may still record."""
+        phases.warn_of_unended()
+        self._close_sources()
+        self.delivery.pause_sending(self._close_timeout)
+        self.delivery.flush(Deadline(0))
+        self.metrics.close(Deadline(self._close_timeout), leader=False)
+
+    def after_fork_in_child(self) -> None:
+        self.is_stopped = self.is_closed = True
+        self._backends.abandon()
+        self.delivery.after_fork_in_child()
+        self.metrics.after_fork_in_child()
+        if self._probes:
+            self._probes.after_fork_in_child()
+
+    def _open_sinks(self, settings: Settings) -> dict[int, SpanSink]:
+        from otelprof._export import otlp
+
+        sinks = {OTLP: otlp.open_span_sink(settings.endpoint)} if planning.sends_spans(settings) else {}
+        if processor_sink := self.tracing.processor_sink():
+            sinks[PROCESSORS] = processor_sink
+        return sinks
+
+    def _open_probes(self, resource: bytes, *, has_network: bool) -> "LinuxProbes | None":
         if not (self.settings.events or self.settings.kernel):
             return None
         from otelprof.linux.probes import LinuxProbes
 
-        run_directory: Path | None = self.member.run.path if self.member.run else None
         return LinuxProbes(
             self.settings,
             self.recorder,
             resource=resource,
-            run_directory=run_directory,
-            has_file=self.member.output is not None,
+            run_directory=self.member.run.path if self.member.run else None,
+            has_file=self.delivery.output is not None,
             has_network=has_network,
             is_first=self.member.is_first,
         )
 
-    def _work(self) -> None:
-        while True:
-            self.member.idle()
-            if self._is_closing:
-                return
-            self._sigterm.end_process_if_signalled()
-            try:
-                self._tick()
-            except Exception as error:
-                if not self._is_closing:
-                    _notices.report(f"the background thread is in trouble: {error!r}", key="tick")
-
-    def _tick(self) -> None:
+    def _close_sources(self) -> None:
+        self._backends.close()
         if self._probes:
-            self._probes.tick()
-        self.metrics.tick(self.member.try_to_lead())
-        self.member.tick()
-        self._follow_wall_clock()
-        if self.member.count_own_losses():
+            self._probes.close()
+
+    def _prepare_for_sudden_end(self) -> None:
+        began = time.monotonic()
+        try:
+            self.delivery.flush(Deadline(self._close_timeout / 3))
+            self.delivery.note_open_regions()
+        finally:
+            self._close_timeout = max(0, self._close_timeout - (time.monotonic() - began))
+            self.is_flush_wanted = False
+
+    def _report_lasting_loss(self) -> None:
+        if self.delivery.count_own_losses():
             self._losing_since = self._losing_since or time.monotonic()
             if time.monotonic() - self._losing_since > _LOSS_PATIENCE_SECONDS:
                 self._losing_since = float("inf")
-                _notices.report(f"so far, {self.member.describe_losses(self.member.totals(with_metrics=False), {})}")
+                _notices.say(f"so far, {self.delivery.describe_losses(self.member.totals(with_metrics=False), {})}")
 
     def _follow_wall_clock(self) -> None:
         """After a suspend or a step, a service's new traces get the right time. A file keeps one timeline."""
@@ -253,4 +235,4 @@ class Pipeline:
         if abs(step) > _CLOCK_STEP_NS and not self.member.plan.output:
             step = clock.epoch_offset() - self._wall_offset
             self._wall_offset += step
-            self.recorder.epoch_offset += step
+            self.recorder.shift_clock(step)

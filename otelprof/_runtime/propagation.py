@@ -43,11 +43,12 @@ class _Carried(Generic[_Arguments, _Result]):
             context.detach(token)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from otelprof._runtime import children
+        from otelprof._runtime import children, state
 
         parent = children.describe_span(trace.get_current_span(self._context))
         items = {name: str(value) for name, value in baggage.get_all(self._context).items()}
-        return _arrive, (self._function, parent, items, children.current_plan_json() if active_recorder() else None)
+        plan_json = state.current().inviter.plan_json if active_recorder() else None
+        return _arrive, (self._function, parent, items, plan_json)
 
 
 def _arrive(function: Callable[..., Any], parent: str, items: dict[str, str], plan_json: str | None) -> object:

@@ -13,15 +13,15 @@ from otelprof._errors import OtelprofError
 from otelprof._run import directory, losses, trace_file
 from otelprof._run.adoption import Adoptions
 from otelprof._run.archive import totals_of
-from otelprof._run.member import open_output
+from otelprof._run.delivery import open_output
 from otelprof._run.output import Output
 from otelprof._run.plan import Plan, make_plan
-from otelprof._run.run import Run
-from otelprof._run.sender import FILE, OTLP
+from otelprof._run.run import Run, runs_in
 from otelprof._run.sinks import Deadline, SpanSink
 from otelprof._runtime import results
+from otelprof._spool import reader
 from otelprof._spool.encoder import take_batch
-from otelprof._spool.ring import Ring
+from otelprof._spool.ring import FILE, OTLP, Ring
 from otelprof.settings import Settings
 
 _BATCH_BYTES = 3 << 20
@@ -49,11 +49,7 @@ def find_runs(spool_dir: str | None) -> Iterator[Run]:
             directory.check_private(root)
         except OSError:
             continue
-        for path in sorted(root.iterdir()):
-            try:
-                run = Run(path)
-            except OSError:  # not a run, or one that has just ended
-                continue
+        for run in runs_in(root):
             with run:
                 yield run
         if spool_dir and root.parent == Path(spool_dir).absolute():
@@ -64,11 +60,20 @@ def find_incomplete(files: Iterable[Path], spool_dir: str | None) -> list[Path]:
     """Those of the files that lack spans which dead processes left in their spools."""
     awaited = set()
     for run in find_runs(spool_dir):
-        with suppress(OSError, ValueError), run.locked(wait=1):
+        with suppress(OSError, ValueError):
             plan = run.read_plan()
-            if plan and plan.output and run.spools() and not run.live_spools() and trace_file.is_intact(plan):
+            if plan and plan.output and not run.live_spools() and _lacks_spans(run) and trace_file.is_intact(plan):
                 awaited.add(trace_file.otlp_path(plan.output).resolve())
     return [file for file in files if file.resolve() in awaited]
+
+
+def _lacks_spans(run: Run) -> bool:
+    """Not if all that its spools hold is the collector's backlog."""
+    for spool in map(run.read_spool, run.spools()):
+        sinks = reader.read_sinks(spool) if spool else {}
+        if not (spool and FILE in sinks) or sinks[FILE][-1] < reader.read_head(spool) or reader.open_records(spool):
+            return True
+    return False
 
 
 def recover_run(run: Run, *, copy_to: Path | None, endpoint: str | None, timeout: float) -> Recovered | None:
@@ -90,19 +95,18 @@ def recover_run(run: Run, *, copy_to: Path | None, endpoint: str | None, timeout
         output = _open_file(run, plan, cleanup) if plan.output else None
         sink = _open_sink(plan, endpoint, cleanup) if plan.otlp_url and not copy_to else None
         adoptions = Adoptions(run, output, ())
-        cleanup.callback(lambda: adoptions.release(adoptions.wards))
-        while adoptions.adopt() or adoptions.wards:
-            for ward in adoptions.wards:
-                _deliver_the_rest(ward.ring, sink, output, timeout)
-            recovered.processes += len(adoptions.wards)
-            adoptions.retire(adoptions.wards)
+        cleanup.callback(lambda: adoptions.release(adoptions.claims))
+        while adoptions.adopt() or adoptions.claims:
+            for claim in adoptions.claims:
+                _deliver_the_rest(claim.ring, sink, output, timeout)
+            recovered.processes += len(adoptions.claims)
+            with run.locked():
+                adoptions.retire(adoptions.claims)
         if output:
             output.append(b"")
-    with run.locked():
-        after = run.totals(with_metrics=False)
-        is_last = not run.spools()
-        if not results.finish(plan, run, is_last=is_last):
-            raise NotDelivered(f"{plan.output} could not be written")
+    after = run.totals(with_metrics=False)
+    if not results.finish(plan, run, is_last=not run.spools()):
+        raise NotDelivered(f"{plan.output} could not be written")
     gains = [counts.exported - before.sinks.get(name, counts).exported for name, counts in after.sinks.items()]
     recovered.spans = max(gains, default=0)
     recovered.file = Path(plan.output) if plan.output else None
@@ -132,7 +136,7 @@ def _choose_file(run: Run, plan: Plan, copy_to: Path | None, is_alive: bool) -> 
             shutil.copyfile(trace_file.otlp_path(plan.output), copy_to)
         else:
             trace_file.create(str(copy_to), plan.id)
-        return dataclasses.replace(plan, output=str(copy_to), patron=None)
+        return dataclasses.replace(plan, output=str(copy_to), supervisor=None)
     if plan.output is None or is_intact or is_alive:
         return plan
     wanted, lost = Path(plan.output), trace_file.otlp_path(plan.output)

@@ -1,6 +1,6 @@
 """What a run leaves when it ends: the output in its final format, and the summary."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 from otelprof import _notices
@@ -8,10 +8,8 @@ from otelprof._errors import OtelprofError
 from otelprof._run import launcher, trace_file
 from otelprof._run.member import Member
 from otelprof._run.plan import Plan
-from otelprof._run.run import CONVERSION, Run
+from otelprof._run.run import CONVERSION, Run, RunIsLocked
 from otelprof._run.totals import Totals
-
-_CONVERSION_WAIT_SECONDS = 600
 
 
 class Summary:
@@ -33,38 +31,44 @@ class Summary:
 
 def finish(plan: Plan, run: Run | None, *, is_last: bool, summary: Summary | None = None) -> bool:
     """Converts the file, and removes what no process needs any more. Returns whether the output is complete."""
-    # A worker that takes this one's place will go on with the same file and totals.
-    is_over = is_last and not launcher.is_alive(plan.patron)
     if plan.output and trace_file.is_intact(plan):
         staged = trace_file.otlp_path(plan.output)
         try:
-            if trace_file.needs_conversion(plan.output):
-                _convert(plan, staged, run)
-            if summary:
-                summary.read(staged)
+            with ExitStack() as held:
+                if trace_file.needs_conversion(plan.output):
+                    _convert(plan, staged, run, held)
+                if summary:
+                    summary.read(staged)
         except (OtelprofError, OSError, MemoryError) as error:
             _notices.report(f"{error}. The spans are in {staged}; try `otelprof convert {staged} -o {plan.output}`")
             return False
-        if plan.settings.kernel and plan.output.lower().endswith((".json", ".jsonl")):
+        if trace_file.lacks_kernel_events(plan):
             _notices.report(
                 f"{plan.output} cannot hold kernel events; they are in {staged}, which converts to .pftrace"
             )
-        elif is_over and trace_file.needs_conversion(plan.output):
-            staged.unlink()
-    if is_over and run:
-        run.remove()
+    # A worker that takes this one's place will go on with the same file and totals.
+    if is_last and not launcher.is_alive(plan.supervisor):
+        with suppress(RunIsLocked), run.locked() if run else nullcontext():
+            if run is None or (not run.is_held(CONVERSION) and run.end()):
+                trace_file.remove_if_converted(plan)
+                if run:
+                    run.remove()
     return True
 
 
-def _convert(plan: Plan, staged: Path, run: Run | None) -> None:
+def _convert(plan: Plan, staged: Path, run: Run | None, held: ExitStack) -> None:
+    """One process at a time, so that an earlier state of the file cannot replace a later one."""
     from otelprof.offline import convert
 
     assert plan.output is not None
-    with ExitStack() as held:
-        if run:  # so that an earlier state of the file cannot replace a later one
-            with suppress(OSError):
-                held.enter_context(run.lock(CONVERSION)).take(wait=_CONVERSION_WAIT_SECONDS)
+    with suppress(FileNotFoundError):
+        if run and not held.enter_context(run.lock(CONVERSION, create=True)).take(plan.settings.close_timeout):
+            return  # its holder will see that the file has grown
+    while True:
+        size = staged.stat().st_size
         convert([staged], plan.output, complete_events=plan.settings.complete_events)
+        if staged.stat().st_size == size or run is None or run.live_spools():
+            return
 
 
 def _table(totals: Totals) -> str:

@@ -1,65 +1,83 @@
-"""SIGTERM: deliver what there is, then do what would have happened without us."""
+"""SIGTERM: wake the background thread to deliver what there is, then do what would have happened without us."""
 
 import signal
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 
-from otelprof._runtime import terminate
+from otelprof._guest import threads
+from otelprof._guest.wakeup import Wakeup
+from otelprof._runtime import state, terminate
 
 _GRACE_SECONDS = 2  # beyond close_timeout, for a main thread that is stuck in C code with the GIL
 _LONGEST_CLOSE_SECONDS = 60
+_FILE_SECONDS = 1.0  # the file is worth this much, however short close_timeout is
 
 
 class SigtermHandler:
-    """`close` is for a process that the signal would kill; `flush` for one that has a handler of its own."""
+    """Stands in for the default action, or in front of the program's handler. It takes no lock and drains nothing."""
 
-    def __init__(self, close: Callable[[], bool], flush: Callable[[], None], close_timeout: float) -> None:
-        self._close, self._flush, self._close_timeout = close, flush, close_timeout
-        self._is_active = True
+    def __init__(self, close_timeout: float) -> None:
+        self._close_timeout = close_timeout
         self._previous = signal.getsignal(signal.SIGTERM)
         while isinstance(self._previous, SigtermHandler):  # left by a session that closed on another thread
             self._previous = self._previous._previous
-        # None is a handler that was set from C, which we could not call.
-        if self._previous not in (signal.SIG_IGN, None):
-            with suppress(ValueError):  # not the main thread
-                signal.signal(signal.SIGTERM, self)
-                if self._previous is signal.SIG_DFL:
-                    terminate.guard(int(close_timeout) + _GRACE_SECONDS)
 
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        if callable(self._previous):
-            if self._is_active:
-                self._flush()
-            self._previous(number, frame)
-        elif self._is_installed():
-            terminate.note_signal()
-            self.end_process()
-        elif self._is_active:  # a later handler chains to us, and would have done nothing for the default
-            self._flush()
-
-    def end_process_if_signalled(self) -> None:
-        if terminate.was_signalled():
-            self.end_process()
-
-    def end_process(self) -> None:
-        terminate.postpone(int(self._close_timeout) + _LONGEST_CLOSE_SECONDS)
-        is_closed = True
-        try:
-            is_closed = not self._is_active or self._close()
-        finally:
-            if is_closed:  # else the signal interrupted a close on this thread, which comes back here when it is done
-                terminate.die()
+    def install(self) -> None:
+        """Only the main thread can. An ignored signal, and a handler that C code has set, are left alone."""
+        with suppress(ValueError):
+            if callable(self._previous):
+                terminate.replace_python_handler(self)
+            elif self._previous is signal.SIG_DFL:
+                if isinstance(signal.getsignal(signal.SIGTERM), SigtermHandler):
+                    terminate.stop_guarding()
+                terminate.guard(self, int(self._close_timeout) + _GRACE_SECONDS)
 
     def remove(self) -> None:
-        self._is_active = False
         if self._is_installed():
             with suppress(ValueError):
-                signal.signal(signal.SIGTERM, self._previous)
+                if callable(self._previous):
+                    terminate.replace_python_handler(self._previous)
+                else:
+                    terminate.stop_guarding()
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if self._previous is signal.SIG_DFL and self._is_installed():
+            self._end_process()
+            return
+        # The program's handler may end it at once. So may a later one that chains to us.
+        here = state.current()
+        if here.sigterm is self and (pipeline := here.pipeline):
+            pipeline.request_flush()
+            _stand_still(lambda: not pipeline.is_flush_wanted, self._close_timeout / 3 + _FILE_SECONDS)
+        if callable(self._previous):
+            self._previous(number, frame)
+
+    def _end_process(self) -> None:
+        terminate.note_signal()
+        unclosed = state.current().unclosed
+        if not unclosed:
+            terminate.die()
+            return
+        allow_time_to_close(self._close_timeout)
+        for pipeline in unclosed:
+            pipeline.wakeup.notify()
+        # The last close ends the process. It may need a lock that the interrupted code holds, so the wait is bounded.
+        if not (state.current().is_locked_here() or any(each.closer == threads.get_ident() for each in unclosed)):
+            _stand_still(lambda: not terminate.was_signalled(), self._close_timeout + _GRACE_SECONDS)
 
     def _is_installed(self) -> bool:
         return signal.getsignal(signal.SIGTERM) is self
 
-    def after_fork_in_child(self) -> None:
-        terminate.forget()
-        self.remove()
+
+def allow_time_to_close(close_timeout: float) -> None:
+    """Puts off the timer that would kill the process, now that Python code is seen to run."""
+    terminate.postpone(int(close_timeout) + _LONGEST_CLOSE_SECONDS)
+
+
+def _stand_still(is_done: Callable[[], bool], seconds: float) -> None:
+    """Keeps the program from going on, its other greenlets too."""
+    give_up, never = time.monotonic() + seconds, Wakeup()
+    while not is_done() and time.monotonic() < give_up:
+        never.wait(threads.POLL_SECONDS)

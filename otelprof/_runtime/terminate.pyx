@@ -1,59 +1,31 @@
-"""Keeping SIGTERM deadly while a Python handler stands in for the default action.
+"""SIGTERM below Python's view of it.
 
-Python runs handlers only between bytecodes, so a main thread deep in a C call would outlive the signal. This wraps
+Python runs handlers only between bytecodes, so a main thread deep in a C call would outlive the signal. `guard` wraps
 Python's own C handler: it raises a flag for the background thread, and sets a timer that kills the process anyway.
 """
+
+import signal
+
+from posix.signal cimport sigaction, sigaction_t
+from posix.unistd cimport getpid
 
 cdef extern from *:
     """
     #include <signal.h>
     #include <time.h>
     static struct sigaction python_action;
-    static volatile sig_atomic_t signal_count;
+    static volatile pid_t guarded_pid, signalled_pid;  /* pids, as a signal can reach a child before any fork handler */
     static time_t grace_seconds;
     #ifdef __linux__
     static timer_t timer;
-    static pid_t timer_owner;
     #endif
 
     static void set_timer(long seconds) {
     #ifdef __linux__
         struct itimerspec when = {.it_value = {.tv_sec = seconds}};
-        if (timer_owner == getpid())
+        if (guarded_pid == getpid())
             timer_settime(timer, 0, &when, NULL);
     #endif
-    }
-
-    static void on_sigterm(int number) {
-        int saved = errno;
-        struct sigaction by_default = {.sa_handler = SIG_DFL};
-        sigaction(SIGTERM, &by_default, NULL);
-        signal_count = 1;
-    #ifdef __linux__
-        if (timer_owner != getpid())  /* a child that has not yet put the default back */
-            kill(getpid(), SIGTERM);
-    #endif
-        set_timer(grace_seconds);
-        python_action.sa_handler(number);
-        errno = saved;
-    }
-
-    static void wrap_handler(long seconds) {
-        struct sigaction ours;
-        sigaction(SIGTERM, NULL, &ours);
-        if (ours.sa_handler == on_sigterm || ours.sa_handler == SIG_DFL || ours.sa_handler == SIG_IGN)
-            return;
-    #ifdef __linux__
-        struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGTERM};
-        if (timer_owner != getpid() && timer_create(CLOCK_MONOTONIC, &event, &timer) != 0)
-            return;
-        timer_owner = getpid();
-    #endif
-        grace_seconds = seconds;
-        signal_count = 0;
-        python_action = ours;
-        ours.sa_handler = on_sigterm;
-        sigaction(SIGTERM, &ours, NULL);
     }
 
     static void die_by_sigterm(void) {
@@ -61,16 +33,75 @@ cdef extern from *:
         sigaction(SIGTERM, &by_default, NULL);
         kill(getpid(), SIGTERM);
     }
+
+    static void on_sigterm(int number) {
+        int saved = errno;
+        struct sigaction by_default = {.sa_handler = SIG_DFL};
+        if (guarded_pid != getpid()) {
+            die_by_sigterm();
+        } else {
+            sigaction(SIGTERM, &by_default, NULL);
+            signalled_pid = guarded_pid;
+            set_timer(grace_seconds);
+            python_action.sa_handler(number);
+        }
+        errno = saved;
+    }
+
+    static int has_handler(void (*handler)(int)) {
+        struct sigaction present;
+        sigaction(SIGTERM, NULL, &present);
+        return present.sa_handler == handler;
+    }
+
+    static void wrap_handler(long seconds) {
+        struct sigaction ours;
+        sigaction(SIGTERM, NULL, &python_action);
+    #ifdef __linux__
+        struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGTERM};
+        if (guarded_pid != getpid() && timer_create(CLOCK_MONOTONIC, &event, &timer) != 0)
+            return;
+    #endif
+        guarded_pid = getpid();
+        grace_seconds = seconds;
+        signalled_pid = 0;
+        ours = python_action;
+        ours.sa_handler = on_sigterm;
+        sigaction(SIGTERM, &ours, NULL);
+    }
+
+    #define has_default_action() has_handler(SIG_DFL)
+    #define has_our_action() (has_handler(on_sigterm) || has_handler(python_action.sa_handler))
     """
-    int signal_count
+    int signalled_pid
+    bint has_default_action()
+    bint has_our_action()
     void wrap_handler(long seconds)
     void set_timer(long seconds)
     void die_by_sigterm()
 
 
-def guard(long grace_seconds):
-    """Call after `signal.signal`. A later `signal.signal` undoes it."""
-    wrap_handler(grace_seconds)
+def replace_python_handler(handler):
+    """`signal.signal` that leaves the system's action alone: that may be a handler of C code's, or have flags."""
+    cdef sigaction_t action
+    cdef int number = signal.SIGTERM
+    sigaction(number, NULL, &action)
+    signal.signal(signal.SIGTERM, handler)
+    sigaction(number, &action, NULL)
+
+
+def guard(handler, long grace_seconds):
+    """Puts `handler` in the default action's place, unless C code has a handler there. `signal.signal` undoes it."""
+    if has_default_action():
+        signal.signal(signal.SIGTERM, handler)
+        wrap_handler(grace_seconds)
+
+
+def stop_guarding():
+    if has_our_action():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    else:
+        replace_python_handler(signal.SIG_DFL)
 
 
 def postpone(long seconds):
@@ -78,19 +109,16 @@ def postpone(long seconds):
 
 
 def note_signal():
-    global signal_count
-    signal_count = 1
+    global signalled_pid
+    signalled_pid = getpid()
 
 
 def was_signalled():
-    return signal_count != 0
-
-
-def forget():
-    global signal_count
-    signal_count = 0
+    return signalled_pid == getpid()
 
 
 def die():
-    """The default action, from any thread."""
+    """The default action, from any thread. It returns only where that is to ignore the signal, as in process 1."""
+    global signalled_pid
     die_by_sigterm()
+    signalled_pid = 0

@@ -85,6 +85,7 @@ cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noex
         if at and left < record.size <= MAX_RECORD_BYTES and REGION_RECORD <= record.kind <= FIELD_RECORD:
             break  # the next batch starts with it
         if spool.is_foreign and not _is_whole(record, left):
+            spool.is_damaged = True
             at += 8
             continue
         if at and encoded + record.size > limit:
@@ -152,6 +153,7 @@ cdef inline bint _put_region(Buffer* out, const RegionRecord* region, Spool spoo
         FIXED_SPAN_BYTES + (PARENT_BYTES if region.parent_id else 0) + site_size + thread_size + tail_size
     )
     if site == NULL or thread == NULL:
+        spool.is_damaged = True
         return False
     if not has_room(out, size + 16):
         return True

@@ -58,7 +58,8 @@ cdef enum:  # Record.flags
     SKIP_SINKS = 7  # bit i: not for sink i
     SPAN_KIND_SHIFT = 3  # three bits
     REMOTE_PARENT = 64
-    INTEGER_VALUE = 128
+    INTEGER_VALUE = 128  # of a counter
+    HAS_RANDOM_TRACE_ID = 128  # of a region
 
 cdef struct Record:
     uint32_t size  # the next record starts at the next multiple of 8

@@ -149,7 +149,7 @@ def open_records(Spool spool not None):
     cdef uint64_t index, padding = 0
     buffer_init(&tail)
     buffer_init(&records)
-    for index in range(spool.header.slots):
+    for index in range(min(spool.header.slots, MAX_SLOTS)):
         if _as_unfinished(<Slot*>spool.slots.data + index, spool.header, &region, &tail):
             region.record = Record(sizeof(region) + tail.size, REGION_RECORD, region.record.flags, 0)
             put_raw(&records, &region, sizeof(region))

@@ -1,6 +1,5 @@
 cimport cython
-from cpython.pythread cimport PyThread_type_lock
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from otelprof._spool.layout cimport SINKS, Progress, Record, Slot
 from otelprof._spool.spool cimport Spool
@@ -9,13 +8,11 @@ from otelprof._spool.spool cimport Spool
 cdef struct Reader:
     uint64_t cursor  # as last committed
     uint64_t taken  # the end of the batch that is on its way
-    PyThread_type_lock bell
-    int is_rung
     bint is_written_off
 
 
 cdef class Drain:
-    cdef void make_room(self, Ring ring) noexcept nogil
+    cdef void write_batch(self, Ring ring, bint is_urgent) noexcept nogil
 
 
 @cython.final
@@ -24,7 +21,9 @@ cdef class Ring:
     cdef public Drain drain
     cdef readonly bint is_sealed
     cdef readonly int blocked_writers
+    cdef public int64_t epoch_offset
     cdef Reader readers[SINKS]
+    cdef tuple wakeups
     cdef char* next_byte
     cdef size_t left_in_page
 
@@ -38,5 +37,5 @@ cdef class Ring:
     cdef void copy_out(self, uint64_t position, char* data, size_t size) noexcept nogil
     cdef Progress* stage(self, int sink) noexcept nogil
     cdef void commit(self, int sink) noexcept nogil
-    cdef void ring_bell(self, int sink) noexcept nogil
-    cdef bint await_bell(self, int sink, double seconds) noexcept nogil
+    cdef uint64_t _count_spans(self, int sink, uint64_t* position, uint64_t until) noexcept
+    cpdef void mark_alive(self) noexcept nogil

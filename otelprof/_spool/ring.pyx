@@ -5,49 +5,46 @@ is past it, so the ring takes only as much memory as its largest backlog. The GI
 """
 
 cimport cython
-from cpython.pythread cimport (
-    NOWAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock,
-    PyThread_type_lock,
-)
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, strncmp, strncpy
 
+from otelprof._guest.forks cimport begin_waiting, end_waiting
+from otelprof._guest.wakeup cimport Wakeup
 from otelprof._spool.layout cimport (
     BUFFER_FULL, FILE_SINK, MAX_RECORD_BYTES, OTHER, REASON_BYTES, REASONS, SINKS, Header, Progress, Record,
-    RegionRecord, Sink, Slot, aligned, is_span_for, load_acquire, record_check, store_release,
+    RegionRecord, Sink, Slot, aligned, is_span_for, load_acquire, monotonic_ns, record_check, store_release,
 )
 from otelprof._spool.spool cimport Spool
 
 from otelprof._spool.spool import DamagedSpool
 
-cdef extern from "Python.h" nogil:
-    int PyThread_acquire_lock_timed(PyThread_type_lock, long long microseconds, int interruptible)
-    int test_and_set "__sync_lock_test_and_set"(int*, int)
-    void clear_flag "__sync_lock_release"(int*)
-
 cdef enum:
     WAKE_BYTES = 262144
 
+cdef double HEARTBEAT_SECONDS = 0.1
+
+FILE, OTLP, PROCESSORS = range(SINKS)
 SINK_NAMES = ("file", "otlp", "processors")
 FIRST_REASONS = (b"buffer_full", b"too_large", b"write_failed", b"output_deleted", b"damaged", b"other")
 
 
 cdef class Drain:
-    """Empties the ring into the file for a writer that found it full."""
+    """Writes a ring's next batch to the file. It is urgent if one of the program's threads is waiting for room."""
 
-    cdef void make_room(self, Ring ring) noexcept nogil:
+    cdef void write_batch(self, Ring ring, bint is_urgent) noexcept nogil:
         pass
 
 
 @cython.final
 cdef class Ring:
-    """Made by a spool's owner, or by whoever adopted it."""
+    """Appends to a spool and keeps each sink's cursor, for the spool's owner or for whoever adopted it."""
 
     def __cinit__(self, Spool spool not None):
         cdef Header* header = spool.header
         cdef uint64_t mapped = header.pages >> 24, held = header.pages & 0xFFFFFF
         cdef int sink
         self.spool = spool
+        self.wakeups = tuple([Wakeup() for _ in range(SINKS)])
         if held > min(mapped, spool.page_count) or header.head % 8 or header.head > mapped << header.page_shift:
             raise DamagedSpool("its header is damaged")
         cdef uint64_t oldest = (mapped - held) << header.page_shift
@@ -56,18 +53,9 @@ cdef class Ring:
         for index, reason in enumerate(FIRST_REASONS):
             strncpy(header.reasons[<int>index], reason, REASON_BYTES)
         for sink in range(SINKS):
-            self.readers[sink].bell = PyThread_allocate_lock()
-            if self.readers[sink].bell == NULL:
-                raise MemoryError
-            PyThread_acquire_lock(self.readers[sink].bell, NOWAIT_LOCK)
             self.readers[sink].cursor = self.readers[sink].taken = max(
                 oldest, min(header.head, aligned(header.sink[sink].progress[header.sink[sink].commits % 2].cursor))
             )
-
-    def __dealloc__(self):
-        for sink in range(SINKS):
-            if self.readers[sink].bell != NULL:
-                PyThread_free_lock(self.readers[sink].bell)
 
     cdef bint append(self, Record* record, size_t fixed, const char* tail, size_t size, Slot* closes) noexcept:
         """False if the record cannot be held. Releases the GIL while a full ring is drained, and runs no Python."""
@@ -124,7 +112,7 @@ cdef class Ring:
             if header.head + size <= mapped << shift:
                 for sink in range(SINKS):
                     if header.sinks & 1 << sink and header.head - self.readers[sink].cursor >= worth_waking:
-                        self.ring_bell(sink)
+                        (<Wakeup>self.wakeups[sink]).notify()
                 return True
             oldest_end = (mapped - held + 1) << shift
             if held and oldest_end <= self._oldest_cursor():
@@ -145,7 +133,7 @@ cdef class Ring:
                 drain = self.drain
                 self.blocked_writers += 1
                 with nogil:
-                    drain.make_room(self)
+                    drain.write_batch(self, True)
                 self.blocked_writers -= 1
             else:
                 for sink in range(FILE_SINK + 1, SINKS):
@@ -164,14 +152,19 @@ cdef class Ring:
     cdef void _evict(self, int sink, uint64_t until) noexcept:
         """Drops a slow sink's oldest spans. Children end before their parents, so this makes the fewest orphans."""
         cdef Progress* progress = self.stage(sink)
-        cdef uint64_t head = self.spool.header.head
-        cdef Record record
         progress.cursor = max(self.readers[sink].cursor, self.readers[sink].taken)
-        while progress.cursor < until:
-            self.copy_out(progress.cursor, <char*>&record, sizeof(record))
-            progress.dropped[BUFFER_FULL] += is_span_for(&record, sink)
-            progress.cursor = min(head, progress.cursor + max(aligned(record.size), 8))
+        progress.dropped[BUFFER_FULL] += self._count_spans(sink, &progress.cursor, until)
         self.commit(sink)
+
+    cdef uint64_t _count_spans(self, int sink, uint64_t* position, uint64_t until) noexcept:
+        """Moves `position` on by whole records until it has reached `until`, and counts the sink's spans among them."""
+        cdef uint64_t spans = 0
+        cdef Record record
+        while position[0] < until:
+            self.copy_out(position[0], <char*>&record, sizeof(record))
+            spans += is_span_for(&record, sink)
+            position[0] = min(self.spool.header.head, position[0] + max(aligned(record.size), 8))
+        return spans
 
     cdef char* _address(self, uint64_t position, size_t* left) noexcept nogil:
         cdef int shift = self.spool.header.page_shift
@@ -211,25 +204,33 @@ cdef class Ring:
             max(self.readers[sink].cursor, min(state.progress[state.commits % 2].cursor, self.spool.header.head)),
         )
 
-    cdef void ring_bell(self, int sink) noexcept nogil:
-        if not test_and_set(&self.readers[sink].is_rung, 1):
-            PyThread_release_lock(self.readers[sink].bell)
+    cpdef void mark_alive(self) noexcept nogil:
+        if not self.is_sealed:
+            self.spool.header.last_seen = monotonic_ns() + self.epoch_offset
 
-    cdef bint await_bell(self, int sink, double seconds) noexcept nogil:
-        if PyThread_acquire_lock_timed(self.readers[sink].bell, <long long>(seconds * 1e6), 0) != 1:
-            return False
-        clear_flag(&self.readers[sink].is_rung)
-        return True
+    def tend(self, Wakeup has_begun not None):
+        """Marks the owner alive and drains to the file, until the ring is sealed. The GIL cannot hold this up."""
+        cdef Wakeup wakeup = self.wakeups[FILE_SINK]
+        cdef Drain drain = self.drain
+        cdef uint64_t head
+        with nogil:
+            begin_waiting()
+            has_begun.notify()
+            while not self.is_sealed:
+                self.mark_alive()
+                wakeup.sleep(HEARTBEAT_SECONDS)
+                head = load_acquire(&self.spool.header.head)
+                while drain is not None and load_acquire(&self.readers[FILE_SINK].cursor) < head:
+                    drain.write_batch(self, False)
+                    self.mark_alive()
+            end_waiting()
 
     def wake(self, int sink):
-        self.ring_bell(sink)
+        self.wakeups[sink].notify()
 
     def wait(self, int sink, double seconds):
         """Sleeps until the sink's backlog is worth a batch, or until `wake`. False if neither came."""
-        cdef bint was_rung
-        with nogil:
-            was_rung = self.await_bell(sink, seconds)
-        return was_rung
+        return self.wakeups[sink].wait(seconds)
 
     def feeds(self, int sink):
         return self.spool.header.sinks & 1 << sink != 0
@@ -240,6 +241,10 @@ cdef class Ring:
 
     def cursor(self, int sink):
         return load_acquire(&self.readers[sink].cursor)
+
+    def has_spans_for(self, int sink):
+        cdef uint64_t position = self.readers[sink].cursor
+        return self._count_spans(sink, &position, self.spool.header.head) > 0
 
     def settle(self, int sink, uint64_t spans, dropped):
         """Commits the batch that was last taken for a sink other than the file."""
@@ -254,18 +259,22 @@ cdef class Ring:
         progress.exported += spans
         self.commit(sink)
 
-    def write_off(self, int sink, reason):
-        """Gives up on all that the sink has not settled, so that recorded == exported + dropped."""
+    def write_off(self, int sink, reason, bint keep_backlog=False):
+        """Counts all that the sink has not settled as lost; with `keep_backlog`, only what the ring no longer holds."""
         cdef int index = _reason_index(self.spool.header, reason)
         cdef Sink* state = &self.spool.header.sink[sink]
         cdef Progress* progress = self.stage(sink)
         cdef uint64_t settled = progress.exported + state.refused
+        cdef uint64_t position = self.readers[sink].cursor
+        if keep_backlog:
+            settled += self._count_spans(sink, &position, self.spool.header.head)
+        else:
+            progress.cursor = self.spool.header.head
         for known in range(REASONS):
             settled += progress.dropped[known]
         # A kill between publishing a record and counting it leaves the count one short.
         state.recorded = max(state.recorded, settled)
         progress.dropped[index] += state.recorded - settled
-        progress.cursor = self.spool.header.head
         self.commit(sink)
         self.readers[sink].is_written_off = True
 
@@ -277,6 +286,7 @@ cdef class Ring:
     def seal(self):
         """No record is taken after this."""
         self.is_sealed = True
+        self.wake(FILE_SINK)
 
 
 cdef int _reason_index(Header* header, str reason) except -1:

@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
+from otelprof._guest.descriptors cimport Descriptor
 from otelprof._spool.layout cimport CounterEntry, Header, RegionEntry, RegionRecord, Slot
 
 
@@ -14,8 +15,9 @@ cdef struct Area:
 cdef class Spool:
     cdef char* memory
     cdef size_t size
-    cdef int fd
+    cdef Descriptor file
     cdef readonly bint is_foreign
+    cdef readonly bint is_damaged  # a record was passed over
     cdef Header* header
     cdef uint32_t* page_table
     cdef uint64_t page_count

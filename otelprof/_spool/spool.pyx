@@ -10,8 +10,9 @@ from libc.string cimport memcpy
 from posix.mman cimport (
     MAP_ANON, MAP_FAILED, MAP_FIXED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap,
 )
-from posix.unistd cimport close, pread, pwrite
+from posix.unistd cimport pread, pwrite
 
+from otelprof._guest.descriptors cimport Descriptor
 from otelprof._spool.layout cimport (
     BLOB_BYTES, HEADER_BYTES, MAX_NAMES, MAX_RECORD_BYTES, MAX_SLOTS, SINKS, SLOT_NAME_BYTES, SPOOL_MAGIC,
     SPOOL_VERSION, Blob, CounterEntry, Header, RegionEntry, RegionRecord, Slot, aligned, digest, fence_stores, fold,
@@ -61,27 +62,24 @@ def has_space_to_spare(int fd, size_t size):
 
 @cython.final
 cdef class Spool:
-    def __cinit__(self):
-        self.fd = -1
+    """A mapped spool, made by `create` or `open`. It can grow only while its descriptor is open."""
 
     def __dealloc__(self):
         if self.memory != NULL:
             munmap(self.memory, self.size)
-        if self.fd >= 0:
-            close(self.fd)
         PyMem_RawFree(self.free_slots)
 
     @staticmethod
-    def create(int fd, size_t buffer_bytes, uint32_t sinks, bytes resource):
-        """A new spool in an empty file, whose descriptor it takes over, or in anonymous memory (-1)."""
+    def create(Descriptor file, size_t buffer_bytes, uint32_t sinks, bytes resource):
+        """A new spool in an empty file, or in anonymous memory (None)."""
         cdef Spool self = Spool.__new__(Spool)
-        self.fd = fd
+        self.file = file
         cdef uint32_t page_shift = 16 if buffer_bytes >= 1 << 20 else 12
         cdef uint32_t page_limit = max(buffer_bytes >> page_shift, 2)
         cdef Area front
         self._lay_out(page_shift, page_limit)
-        if fd >= 0:
-            os.ftruncate(self.fd, self.size)
+        if file is not None:
+            os.ftruncate(file.fileno(), self.size)
         self._map()
         front = Area(self.memory, self.regions.data - self.memory, 0)
         self.free_slots = <uint32_t*>PyMem_RawMalloc(MAX_SLOTS * sizeof(uint32_t))
@@ -101,21 +99,24 @@ cdef class Spool:
         return self
 
     @staticmethod
-    def open(int fd):
-        """Another process's spool. Takes over the descriptor, and trusts nothing that it reads."""
+    def open(Descriptor file not None):
+        """Another process's spool. Nothing that is read from it is trusted."""
         cdef Spool self = Spool.__new__(Spool)
         cdef Header header
         self.is_foreign = True
-        self.fd = fd
-        if pread(self.fd, &header, sizeof(header), 0) != sizeof(header) or header.magic != SPOOL_MAGIC:
+        self.file = file
+        cdef long size = pread(file.fileno(), &header, sizeof(header), 0)
+        if size < 0:
+            raise OSError(errno, os.strerror(errno))
+        if size != sizeof(header) or header.magic != SPOOL_MAGIC:
             raise DamagedSpool("its header is missing")
         if header.version != SPOOL_VERSION:
             raise NewerSpool(f"it has format version {header.version}; upgrade otelprof to read it")
         if header.page_shift not in (12, 16) or not 2 <= header.page_limit <= 1 << 20 or header.sinks >> SINKS:
             raise DamagedSpool("its header is damaged")
         self._lay_out(header.page_shift, header.page_limit)
-        if os.fstat(self.fd).st_size < self.size:
-            os.ftruncate(self.fd, self.size)  # what was cut off then reads as zeros, not as SIGBUS
+        if os.fstat(file.fileno()).st_size < self.size:
+            os.ftruncate(file.fileno(), self.size)  # what was cut off then reads as zeros, not as SIGBUS
         self._map()
         self.pages.reserved = min((header.pages & 0xFFFFFF) << header.page_shift, self.pages.size)
         return self
@@ -123,9 +124,6 @@ cdef class Spool:
     def after_fork_in_child(self):
         """Swaps the parent's memory for blank pages: inherited regions point into it, and must not keep it alive."""
         mmap(self.memory, self.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1, 0)
-        if self.fd >= 0:
-            close(self.fd)
-        self.fd = -1
 
     cdef void _lay_out(self, uint32_t page_shift, uint32_t page_limit) noexcept:
         cdef Area front
@@ -138,8 +136,9 @@ cdef class Spool:
         self.size = _place(&self.pages, offset, self.page_count << page_shift)
 
     cdef int _map(self) except -1:
-        cdef int flags = MAP_SHARED if self.fd >= 0 else MAP_PRIVATE | MAP_ANON
-        cdef void* memory = mmap(NULL, self.size, PROT_READ | PROT_WRITE, flags, self.fd, 0)
+        cdef int fd = -1 if self.file is None else self.file.fileno()
+        cdef int flags = MAP_SHARED if fd >= 0 else MAP_PRIVATE | MAP_ANON
+        cdef void* memory = mmap(NULL, self.size, PROT_READ | PROT_WRITE, flags, fd, 0)
         if memory == MAP_FAILED:
             raise OSError(errno, os.strerror(errno))
         self.memory = <char*>memory
@@ -154,18 +153,19 @@ cdef class Spool:
 
     cdef bint reserve(self, Area* area, size_t size) noexcept:
         """Writes zeros ahead of use: a full file system then gives an error here, and no SIGBUS later."""
-        cdef size_t step
+        cdef size_t step, offset
         if size > area.size:
             return False
         while area.reserved < size:
             step = STEP - area.reserved % STEP
-            if self.fd >= 0 and pwrite(self.fd, ZEROS, step, area.data - self.memory + area.reserved) != <long>step:
+            offset = area.data - self.memory + area.reserved
+            if self.file is not None and pwrite(self.file.get(), ZEROS, step, offset) != <long>step:
                 return False
             area.reserved += step
         return True
 
     cdef bint has_space_to_spare(self, size_t size) noexcept:
-        return self.fd < 0 or _has_space_to_spare(self.fd, size)
+        return self.file is None or _has_space_to_spare(self.file.get(), size)
 
     cdef uint32_t add_blob(self, const char* data, size_t size) noexcept:
         """Keeps bytes that many records share. Returns 0 if there is no room."""

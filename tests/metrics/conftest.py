@@ -41,7 +41,7 @@ def totals():
 def start_metrics(monkeypatch, totals):
     """Starts Metrics over `totals`, with a provider that is not the global one."""
     monkeypatch.setattr(api, "get_meter_provider", api.NoOpMeterProvider)
-    for name in ("_instruments", "_current", "_scrapes_expected"):
+    for name in ("_instruments", "_scrapes_expected"):
         monkeypatch.setattr(metrics, name, None)
     resource = Resource({"service.name": "test", "process.pid": 1, "service.instance.id": "one process"})
     started = []

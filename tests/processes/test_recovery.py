@@ -127,9 +127,9 @@ def test_a_damaged_spool_gives_what_is_whole(tmp_path, spool_root):
     source = """
         import os, time
         from otelprof import ProfilingRegion, TracingSession
-        from otelprof._run.member import Member
+        from otelprof._run.delivery import Delivery
 
-        Member.idle = lambda self: time.sleep(60)  # so that nothing is drained before the end
+        Delivery.start = lambda self: None  # so that nothing is drained before the end
         TracingSession()
         for index in range(100):
             with ProfilingRegion("step", attributes={"mark": f"<{index}>"}):

@@ -151,13 +151,13 @@ def test_counters_keep_every_sample_and_its_type():
 
 
 def test_past_2000_names_totals_overflow_and_spans_keep_their_names():
-    from otelprof._runtime import lifecycle
+    from otelprof._runtime import state
 
     names = [f"name {number}" for number in range(12_000)]
     with capture() as captured, pytest.warns(RuntimeWarning, match="_overflow") as caught:
         for name in names:
             with ProfilingRegion(name):
                 trace_counter(name, 1)
-        totals = lifecycle.current().member.totals()
+        totals = state.current().pipeline.member.totals()
     assert (captured.names, list(captured.counters), len(caught)) == (names, names, 2)
     assert (len(totals.regions), totals.regions["_overflow"].count) == (2001, 10_000)

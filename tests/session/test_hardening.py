@@ -184,9 +184,9 @@ def test_random_damage_to_a_spool_never_crashes_recovery(tmp_path):
     source = """
         import os, time
         from otelprof import ProfilingRegion, TracingSession, trace_counter
-        from otelprof._run.member import Member
+        from otelprof._run.delivery import Delivery
 
-        Member.idle = lambda self: time.sleep(60)
+        Delivery.start = lambda self: None
         session = TracingSession("run.otlp", enabled=True, buffer_size_mb=0.1)
         with ProfilingRegion("open"):
             for index in range(150):

@@ -12,7 +12,7 @@ import pytest
 
 from otelprof import OtelprofError, ProfilingRegion, TracingSession, trace_counter
 from otelprof._run.totals import BUCKET_BOUNDS_NS
-from otelprof._runtime import lifecycle
+from otelprof._runtime import state
 from otelprof._spool import reader
 from tests.support.programs import run_python, until
 from tests.support.receivers import SILENCE, Reply, receiver
@@ -184,7 +184,7 @@ def test_overflow_to_the_network_is_counted_everywhere_and_spares_the_file(tmp_p
         with TracingSession(tmp_path / "run.otlp", enabled=True, **options) as session:
             record(50_000)
             assert not TracingSession.flush(timeout=0)
-            totals = lifecycle.current().member.totals()
+            totals = state.current().pipeline.member.totals()
     stats, network = session.stats(), session.stats().sinks["otlp"]
     assert totals.regions["region"].count == len(read_spans(session.filename)) == stats.sinks["file"].exported == 50_000
     assert stats.recorded == 50_000 == stats.exported + stats.dropped and network.dropped_by_cause["buffer_full"]
@@ -205,7 +205,7 @@ def test_flush_is_false_for_spans_that_were_lost_before_it_was_called(tmp_path):
 def test_a_wall_clock_step_bends_no_duration(tmp_path, monkeypatch):
     real = time.time_ns
     with receiver() as collector, TracingSession(enabled=True, endpoint=collector.url):
-        recorder = lifecycle.current().recorder
+        recorder = state.current().pipeline.recorder
         began, offset = real(), recorder.epoch_offset
         with ProfilingRegion("outer"):
             monkeypatch.setattr(time, "time_ns", lambda: real() - 3600 * 10**9)
@@ -224,7 +224,7 @@ def test_durations_land_in_the_documented_buckets(tmp_path):
             for duration in (bound, bound + 1):
                 region = ProfilingRegion("region").start()
                 region.end(region.start_time + duration)
-        [(_, buckets, *_)] = reader.read_regions(lifecycle.current().member.ring.spool)
+        [(_, buckets, *_)] = reader.read_regions(state.current().pipeline.member.ring.spool)
     assert buckets == [1] + [2] * (len(BUCKET_BOUNDS_NS) - 1) + [1]
 
 

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 __all__ = ["Metrics", "current_totals", "expect_scrapes", "scrape"]
 
 _instruments: Instruments | None = None
-_current: "Metrics | None" = None
 _scrapes_expected = False
 
 
@@ -39,12 +38,11 @@ class Metrics:
     def __init__(
         self, settings: Settings, *, resource: Callable[[], Resource], read_totals: Callable[[], Totals], run_id: str
     ) -> None:
-        global _current, _instruments
+        global _instruments
         instruments = _instruments = _instruments or Instruments(resource, _flush_current)
         if _scrapes_expected or settings.prometheus_port is not None or settings.metrics_file:
             instruments.watch()
         self._instruments = instruments
-        self.read_totals = read_totals
         self._closed = False
         totals = TotalsProducer(read_totals)
         interval, timeout = environment.export_interval(), environment.export_timeout()
@@ -73,7 +71,6 @@ class Metrics:
             self._deliveries.append(Periodic(OtlpPush(snapshots, settings.endpoint, read_totals), interval, timeout))
 
         self._process = ProcessCounters() if settings.process_counters else None
-        _current = self
 
     @property
     def provider(self) -> MeterProvider:
@@ -119,7 +116,6 @@ class Metrics:
 
     def close(self, deadline: Deadline, leader: bool) -> None:
         """Frees the port, and delivers the final values. It starts no thread."""
-        global _current
         if self._closed:
             return
         self._closed = True
@@ -129,8 +125,6 @@ class Metrics:
         for delivery in self._deliveries:
             delivery.leader = leader
         self._deliver(deadline, final=True)
-        if _current is self:
-            _current = None
 
     def after_fork_in_child(self) -> None:
         if self._port:
@@ -150,7 +144,8 @@ class Metrics:
 
 
 def current_totals() -> Totals | None:
-    return metrics.read_totals() if (metrics := _current) else None
+    """The totals of the run that this process records into. A worker that has had no region yet joins it first."""
+    return recorder.pipeline.member.totals() if (recorder := active_recorder()) else None
 
 
 def expect_scrapes() -> None:
@@ -163,7 +158,6 @@ def expect_scrapes() -> None:
 
 def scrape(*, adopted_too: bool = True) -> list[ScopeMetrics]:
     """What the current session would serve; nothing, if there is none."""
-    active_recorder()  # a worker's first request may be a scrape, before any region has made it join the run
     scopes = TotalsProducer(current_totals).produce()
     if scopes and _instruments:
         scopes += _instruments.collect(adopted_too=adopted_too)
@@ -171,4 +165,4 @@ def scrape(*, adopted_too: bool = True) -> list[ScopeMetrics]:
 
 
 def _flush_current(seconds: float) -> bool:
-    return metrics.flush(Deadline(seconds)) if (metrics := _current) else True
+    return recorder.pipeline.metrics.flush(Deadline(seconds)) if (recorder := active_recorder()) else True

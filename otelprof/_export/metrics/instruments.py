@@ -1,7 +1,5 @@
 """The process's meter provider, which outlives sessions, and a view of the application's own instruments."""
 
-import os
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -26,9 +24,11 @@ from otelprof._export.sdk_internals import (
     meter_provider_is_unset,
     meter_stand_in_as_global,
 )
+from otelprof._guest import forks, threads
+from otelprof._guest.fork_gate import gate
 from otelprof._regions.region import active_recorder
 
-# How long a fork or a second reader waits for a collection, which runs the application's callbacks.
+# How long a second reader waits for a collection, which runs the application's callbacks.
 _PATIENCE = 2.0
 _FILTERS: dict[str, Callable[[], ExemplarFilter]] = {
     "trace_based": TraceBasedExemplarFilter,
@@ -37,22 +37,25 @@ _FILTERS: dict[str, Callable[[], ExemplarFilter]] = {
 }
 
 
-class _JoiningFilter(ExemplarFilter):
-    """The SDK's one hook on every measurement. A forked child that only counts must join the run, to be pushed."""
+class _WatchingFilter(ExemplarFilter):
+    """The configured filter, with a call in front of it: this is the SDK's one hook on every measurement."""
 
-    def __init__(self) -> None:
+    def __init__(self, before: Callable[[], None]) -> None:
+        self._before = before
         self._filter = _FILTERS[exemplar_filter_name()]()
 
     def should_sample(self, value: float, time_unix_nano: int, attributes: Attributes, context: Context) -> bool:
-        active_recorder()
+        self._before()
         return self._filter.should_sample(value, time_unix_nano, attributes, context)
 
 
 class _Provider(MetersWithoutDetectionAtFork, MeterProvider):
     """Passes the application's flushes on to whichever session is current."""
 
-    def __init__(self, resource: Resource, reader: MetricReader, flush: Callable[[float], bool]) -> None:
-        super().__init__(resource=resource, exemplar_filter=_JoiningFilter(), shutdown_on_exit=False)
+    def __init__(
+        self, resource: Resource, reader: MetricReader, flush: Callable[[float], bool], watcher: _WatchingFilter
+    ) -> None:
+        super().__init__(resource=resource, exemplar_filter=watcher, shutdown_on_exit=False)
         super().add_metric_reader(reader)
         self._flush_session = flush
         self.has_other_readers = False
@@ -77,8 +80,8 @@ class Instruments:
     """Makes a provider, unless the application has one, and lets it stand in as the global one until it does."""
 
     def __init__(self, resource: Callable[[], Resource], flush: Callable[[float], bool]) -> None:
-        self._collecting = threading.RLock()
-        self._forking = threading.local()
+        self._collecting = threads.RLock()
+        self._forks = forks.count()
         self._usable = True
         self._watching = False
         self._ours: _Provider | None = None
@@ -88,10 +91,10 @@ class Instruments:
         if isinstance(installed := api.get_meter_provider(), MeterProvider):
             self.provider = installed
         else:
-            self.provider = self._ours = _Provider(resource(), self._our_reader, flush)
+            watcher = _WatchingFilter(self._before_measurement)
+            self.provider = self._ours = _Provider(resource(), self._our_reader, flush, watcher)
             if meter_provider_is_unset():
                 meter_stand_in_as_global(self.provider, self._adopt_global)
-        os.register_at_fork(before=self._before_fork, after_in_parent=self._in_parent, after_in_child=self._in_child)
 
     def watch(self) -> None:
         """Starts reading the application's own provider: on request only, as it adds to each measurement's cost."""
@@ -103,11 +106,13 @@ class Instruments:
 
     def collect(self, *, adopted_too: bool = True) -> list[ScopeMetrics]:
         """The instruments' present values; nothing, if a callback hangs or fails."""
+        self._follow_fork()
         readers = [self._ours and self._our_reader, self._adopted_reader if adopted_too else None]
         if not (self._usable and self._collecting.acquire(timeout=_PATIENCE)):
             return []
         try:
-            return [scope for reader in readers if reader for scope in _read(reader)]
+            with gate.passing():
+                return [scope for reader in readers if reader for scope in _read(reader)]
         except Exception as error:
             _notices.report(
                 f"the application's own metrics are left out, as reading them raised {error!r}; "
@@ -124,20 +129,19 @@ class Instruments:
             if self._watching:
                 self.watch()
 
-    def _before_fork(self) -> None:
-        # A collection holds the SDK's locks, and a child would inherit them held for ever.
-        self._forking.is_quiet = self._collecting.acquire(timeout=_PATIENCE)
-
-    def _in_parent(self) -> None:
-        if self._forking.is_quiet:
-            self._collecting.release()
-
-    def _in_child(self) -> None:
-        self._collecting = threading.RLock()
-        self._usable &= self._forking.is_quiet
-        # The parent goes on reporting what it had counted. Another reader's thread may have held the SDK's lock.
+    def _follow_fork(self) -> None:
+        """In a forked child, forgets what the parent had counted: the parent goes on reporting that."""
+        if self._forks == forks.count():
+            return
+        # A collection that was under way holds the SDK's locks for ever; so may another reader's thread.
+        self._usable &= self._collecting.acquire(blocking=False)
+        self._forks, self._collecting = forks.count(), threads.RLock()
         if self._usable and self._ours and not self._ours.has_other_readers:
             self._ours.start_afresh(self._our_reader)
+
+    def _before_measurement(self) -> None:
+        self._follow_fork()
+        active_recorder()  # a forked child that only counts must join the run, to be pushed
 
 
 def _read(reader: InMemoryMetricReader) -> list[ScopeMetrics]:

@@ -13,9 +13,9 @@ from grpc import StatusCode
 
 from otelprof._export.otlp import transport
 from otelprof._export.otlp.config import OtlpConfig
-from otelprof._export.otlp.fork_gate import gate
 from otelprof._export.otlp.transport import Answer, Verdict, describe
 from otelprof._export.sdk_internals import instrumentation_suppressed
+from otelprof._guest.fork_gate import gate
 
 _METHODS = {
     "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",

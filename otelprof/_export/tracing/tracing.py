@@ -1,7 +1,6 @@
 """One session's part in OpenTelemetry's tracing, with a provider of ours or beside the application's."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from opentelemetry import trace
@@ -17,6 +16,7 @@ from otelprof._export.tracing.limits import limits_from_environment
 from otelprof._export.tracing.processors import Processors, ProcessorSink
 from otelprof._export.tracing.provider import SharedProvider
 from otelprof._export.tracing.sampling import native_rule, sampler_from_environment
+from otelprof._guest import forks
 from otelprof._regions.region import active_recorder
 from otelprof._run.sinks import SpanSink
 from otelprof.settings import SettingError, Settings
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 
 class Tracing:
-    current: ClassVar["Tracing | None"] = None
+    """Sets up the providers, and gives each recorder its sampler, limits and processors."""
+
     _ours: ClassVar[SharedProvider | None] = None
     _tapped: ClassVar[list[object]] = []  # a processor cannot be taken off a provider, so each gets only one
 
@@ -42,23 +43,21 @@ class Tracing:
         _check_arguments(resource, sampler, span_processors)
         theirs = _applications_provider()
         self.processors = Processors(span_processors)
-        self.flush: Callable[[float], bool] = lambda seconds: True  # the session's, for our provider's force_flush
         self._given_sampler = sampler
         self._choose_rules(theirs)
-        self._pid = os.getpid()
+        self._forks = forks.count()
         given = theirs.resource if theirs else None, resource
         self._resource = resources.build_resource(settings, given, process_attributes)
         self._provider = theirs or self._set_up_our_provider()
         self._join_global_provider()
-        Tracing.current = self
 
     @property
     def provider(self) -> TracerProvider:
         return _applications_provider() or self._provider
 
     def resource(self) -> Resource:
-        if self._pid != os.getpid():
-            self._resource, self._pid = resources.after_fork(self._resource), os.getpid()
+        if self._forks != forks.count():
+            self._resource, self._forks = resources.after_fork(self._resource), forks.count()
         return self._resource
 
     def encoded_resource(self) -> bytes:
@@ -70,15 +69,13 @@ class Tracing:
         if rule:
             recorder.ratio_bound, recorder.follows_remote = rule
         recorder.set_limits(self._limits)
+        if Tracing._ours:
+            Tracing._ours.forked()  # the SDK's own hook misses a fork that Python was not told of
         recorder.on_start = self.processors.on_start if self.processors.watching_starts else None
 
     def processor_sink(self) -> SpanSink | None:
         """Closing it shuts the processors down, which takes as long as they like."""
         return ProcessorSink(self.processors.all) if self.processors.all else None
-
-    def close(self) -> None:
-        if Tracing.current is self:
-            Tracing.current = None
 
     def _choose_rules(self, theirs: TracerProvider | None) -> None:
         self._sampler = self._given_sampler or (theirs.sampler if theirs else sampler_from_environment())
@@ -111,11 +108,11 @@ class Tracing:
         if Tracing._ours:
             Tracing._ours.give_way_to(provider)
             Tracing._ours = None
-        if tracing := Tracing.current:
+        if recorder := active_recorder():
+            tracing: Tracing = recorder.pipeline.tracing
             tracing._join_global_provider()
             tracing._choose_rules(_applications_provider())
-            if recorder := active_recorder():
-                tracing.attach(recorder)
+            tracing.attach(recorder)
 
 
 class _Tap(SpanProcessor):
@@ -139,18 +136,18 @@ class _Feed(_Tap):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         super().on_start(span, parent_context)
-        if tracing := Tracing.current:
-            tracing.processors.on_start(span, parent_context)
+        if recorder := active_recorder():
+            recorder.pipeline.tracing.processors.on_start(span, parent_context)
 
     def on_end(self, span: ReadableSpan) -> None:
         super().on_end(span)
         # Processors see spans that are recorded but not sampled; the spool does not.
-        if not span.context.trace_flags.sampled and (tracing := Tracing.current):
-            tracing.processors.on_end(span)
+        if not span.context.trace_flags.sampled and (recorder := active_recorder()):
+            recorder.pipeline.tracing.processors.on_end(span)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        tracing = Tracing.current
-        return tracing is None or tracing.flush(timeout_millis / 1000)
+        recorder = active_recorder()
+        return recorder is None or bool(recorder.pipeline.flush(timeout_millis / 1000))
 
 
 def _applications_provider() -> TracerProvider | None:

@@ -1,0 +1,92 @@
+"""Sending what earlier runs of the same service left for the same collector, after an outage or a kill."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from otelprof import _notices
+from otelprof._run import losses, retention
+from otelprof._run.adoption import Adoptions
+from otelprof._run.plan import Plan
+from otelprof._run.run import Run, RunIsLocked, runs_in
+from otelprof._run.sender import Sender
+from otelprof._spool.ring import FILE
+
+_SEARCH_SECONDS = 5.0  # in a rolling restart, the old process ends after the new one has begun
+
+
+class Backlog:
+    """Works through such runs one at a time, oldest first. Used by one thread at a time."""
+
+    def __init__(self, plan: Plan, sender: Sender) -> None:
+        self._plan, self._sender = plan, sender
+        self._current: tuple[Plan, Adoptions] | None = None
+        self._finished: set[str] = set()
+        self._search_at = 0.0
+
+    def advance(self) -> bool:
+        """Returns whether there is more to send."""
+        if self._current is None and time.monotonic() >= self._search_at:
+            self._current = self._find()
+            self._search_at = 0 if self._current else time.monotonic() + _SEARCH_SECONDS
+        if self._current is None:
+            return False
+        plan, adoptions = self._current
+        some_wait = adoptions.adopt()
+        try:
+            self._retire_delivered(plan, adoptions, is_all=not some_wait)
+        except RunIsLocked:
+            return False
+        return True
+
+    def release(self) -> None:
+        if self._current:
+            _, adoptions = self._current
+            adoptions.release(adoptions.claims)
+            adoptions.run.close()
+        self._current = None
+
+    def _find(self) -> tuple[Plan, Adoptions] | None:
+        with suppress(OSError):
+            for run in runs_in(Path(self._plan.root or "")):
+                if plan := self._plan_if_waiting(run):
+                    return plan, Adoptions(run, None, [self._sender])
+                run.close()
+        return None
+
+    def _plan_if_waiting(self, run: Run) -> Plan | None:
+        with suppress(OSError, ValueError):
+            plan, ours = run.read_plan(), self._plan
+            if (
+                plan
+                and plan.id != ours.id
+                and plan.id not in self._finished
+                and (plan.settings.service_name, plan.otlp_url) == (ours.settings.service_name, ours.otlp_url)
+                and run.spools()
+                and not run.live_spools()
+            ):
+                return plan
+        return None
+
+    def _retire_delivered(self, plan: Plan, adoptions: Adoptions, *, is_all: bool) -> None:
+        run = adoptions.run
+        delivered = [claim for claim in adoptions.claims if adoptions.is_delivered(claim)]
+        if adoptions.claims and not delivered:
+            return
+        with run.locked(0):
+            # What a killed run had not written to its file is left to `otelprof recover`: the name may be ours now.
+            unwritten = [
+                each for each in delivered if each.ring.feeds(FILE) and each.ring.cursor(FILE) < each.ring.head
+            ]
+            adoptions.left_alone.update(claim.name for claim in unwritten)
+            adoptions.release(unwritten)
+            adoptions.retire([claim for claim in delivered if claim not in unwritten])
+            if adoptions.claims or not is_all:
+                return
+            causes = {"otlp": self._sender.cause_of_loss}
+            totals, told = run.totals(with_metrics=False), run.read_archive().reported
+            if message := losses.describe_losses(totals, plan, causes, told):
+                _notices.report(f"an earlier run {message}")
+            retention.remove_if_finished(run)
+        self._finished.add(plan.id)
+        self.release()

@@ -1,0 +1,64 @@
+"""Clearing away what dead runs left, once it is delivered or past the limits of age and size."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from otelprof import _notices
+from otelprof._run import launcher, trace_file
+from otelprof._run.run import CONVERSION, Run, ages_in
+
+KEEP_DAYS = 7
+KEEP_BYTES = 256 << 20
+_BEGINNING_SECONDS = 60  # a folder with no plan may be a run's that is just beginning
+
+
+def sweep(root: Path) -> None:
+    kept_bytes = removed = 0
+    for age, path in sorted(ages_in(root)):
+        with suppress(OSError):
+            is_old = age > KEEP_DAYS * 86400
+            if not path.is_dir():
+                if is_old:
+                    path.unlink()
+                continue
+            with Run(path) as run:
+                if _is_in_use(run, age):
+                    continue
+                with run.locked(0):
+                    spools = run.spools()
+                    kept_bytes += sum(512 * (path / name).lstat().st_blocks for name in spools)
+                    if not run.is_at(path) or _is_in_use(run, age):
+                        continue
+                    if is_old or (kept_bytes > KEEP_BYTES and spools):
+                        removed += bool(spools)
+                        run.remove()
+                    else:
+                        remove_if_finished(run)
+    if removed:
+        _notices.report(
+            f"removed the spools of {removed} dead run(s) from {root}: they are kept for {KEEP_DAYS} days, up to "
+            f"{KEEP_BYTES >> 20} MB. Run `otelprof recover` after a crash to deliver their spans"
+        )
+
+
+def remove_if_finished(run: Run) -> None:
+    """Under the lock. A run whose conversion failed or was cut short stays, for `otelprof recover` to do again."""
+    try:
+        plan = run.read_plan()
+    except ValueError:
+        return
+    if plan and (trace_file.is_unconverted(plan) or launcher.is_alive(plan.supervisor)):
+        return
+    if run.end():
+        if plan:
+            trace_file.remove_if_converted(plan)
+        run.remove()
+
+
+def _is_in_use(run: Run, age: float) -> bool:
+    if run.live_spools() or run.is_held(CONVERSION):
+        return True
+    with suppress(ValueError):
+        plan = run.read_plan()
+        return age < _BEGINNING_SECONDS if plan is None else launcher.is_alive(plan.supervisor)
+    return False

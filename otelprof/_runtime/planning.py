@@ -1,0 +1,112 @@
+"""Deciding what to record into: a parent's run, or a new one, and with which settings."""
+
+import dataclasses
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from otelprof import _notices
+from otelprof._run import directory, joining, launcher, retention, trace_file
+from otelprof._run.plan import Plan, expand, make_plan, with_tag
+from otelprof._runtime import children, state
+from otelprof.settings import RUN_VARIABLE, SettingError, Settings, is_sdk_disabled, is_switched_off
+
+
+class UnwritableOutput(SettingError, OSError):
+    """The file that was named by an argument cannot be written."""
+
+    def __init__(self, number: int | None, message: str) -> None:
+        super().__init__(message)
+        self.errno = number
+
+
+def parents_plan() -> Plan | None:
+    """The run of the process that started this one."""
+    here = state.current()
+    plan = here.given_plan
+    if plan is None:
+        text = children.read_invitation()[0]
+        try:
+            plan = Plan.from_json(text) if text else None
+        except ValueError as error:
+            _notices.report(f"this process cannot join its parent's run: {error}. {RUN_VARIABLE} is otelprof's own")
+    return joining.latest_of(plan) if plan and plan.lineage != here.lineage else None
+
+
+def is_invited() -> bool:
+    plan = parents_plan()
+    return plan is not None and not is_sdk_disabled() and (plan.overrules_off or not is_switched_off())
+
+
+def has_gil() -> bool:
+    """Whether the GIL is on, with a warning if not: nothing else keeps a spool's writers apart."""
+    if getattr(sys, "_is_gil_enabled", lambda: True)():
+        return True
+    _notices.warn("nothing is recorded while the GIL is forced off; unset PYTHON_GIL, and leave out -X gil=0")
+    return False
+
+
+def is_same_run(settings: Settings, inherited: Plan) -> bool:
+    """A session in a child joins its parent's run, unless it names another destination."""
+    if launcher.is_reimporting_main():
+        return True
+    theirs = inherited.settings
+    is_argument = settings.sources.get("filename") == "argument"
+    # The same relative name in another folder is another file, unless the child merely inherited the variable.
+    same_name = settings.filename == theirs.filename and (not is_argument or "{pid}" in str(settings.filename))
+    same_file = settings.filename is None or same_name or expand(settings.filename) == inherited.output
+    same_endpoint = settings.endpoint in (None, theirs.endpoint)
+    same_port = settings.prometheus_port in (None, theirs.prometheus_port)
+    return same_file and (settings.filename is not None or (same_endpoint and same_port))
+
+
+def with_arguments(inherited: Plan, settings: Settings) -> Plan:
+    """The parent's plan, with what a session in the child was given as arguments."""
+    given = {name: getattr(settings, name) for name, source in settings.sources.items() if source == "argument"}
+    given.pop("filename", None)
+    return dataclasses.replace(inherited, settings=dataclasses.replace(inherited.settings, **given))
+
+
+def for_another_rank(plan: Plan) -> Settings:
+    """The settings for a run of its own, where a launcher has carried a plan to another host or rank."""
+    filename = plan.settings.filename
+    if filename and launcher.find_rank() is None and "{host}" not in filename:
+        filename = with_tag(filename, "{host}")
+    return dataclasses.replace(plan.settings, filename=filename)
+
+
+def with_writable_output(settings: Settings) -> Settings:
+    if settings.filename is None:
+        return settings
+    output = expand(settings.filename)
+    try:
+        trace_file.check_writable(output)
+    except OSError as error:
+        source = settings.sources.get("filename", "argument")
+        message = f"cannot write the trace to {output}: {error.strerror}. Choose a file in a folder that can be written"
+        if source == "argument":
+            raise UnwritableOutput(error.errno, message) from None
+        # A typo in a job script must cost neither the job nor its trace.
+        spare = Path(tempfile.gettempdir(), f"otelprof-{os.getpid()}-{os.urandom(3).hex()}-{Path(output).name}")
+        _notices.warn(f"{source}: {message}; writing to {spare} instead")
+        return dataclasses.replace(settings, filename=str(spare))
+    return settings
+
+
+def plan_new_run(settings: Settings, service: str) -> Plan:
+    from otelprof._export import otlp
+
+    if root := directory.choose(settings.spool_dir):
+        retention.sweep(root)
+    config = otlp.resolve_config("traces", settings.endpoint) if sends_spans(settings) else None
+    spool_dir = settings.spool_dir and str(Path(settings.spool_dir).absolute())
+    settings = dataclasses.replace(settings, service_name=service, spool_dir=spool_dir, sources={})
+    collector = (config.display_url, config.protocol) if config else None
+    return make_plan(settings, root, state.current().lineage, collector, service)
+
+
+def sends_spans(settings: Settings) -> bool:
+    from otelprof._export import otlp
+
+    return settings.endpoint is not None or (settings.filename is None and otlp.spans_wanted())

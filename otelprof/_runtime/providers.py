@@ -1,0 +1,40 @@
+"""The SDK's side of a session."""
+
+from collections.abc import Callable, Sequence
+
+from otelprof._export.tracing import Tracing  # isort: skip (it must be the first to import the SDK)
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.sdk.trace.sampling import Sampler
+
+from otelprof._export.metrics import Metrics
+from otelprof._run import launcher
+from otelprof._run.totals import Totals
+from otelprof.settings import Settings
+
+
+class Providers:
+    """Tracing and metrics. A forked child keeps them, and makes a new pipeline around them."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        resource: Resource | None = None,
+        sampler: Sampler | None = None,
+        span_processors: Sequence[SpanProcessor] = (),
+    ) -> None:
+        rank = launcher.find_rank()
+        ranks = {"otelprof.rank": rank.rank, "otelprof.world_size": rank.size} if rank else {}
+        self.tracing = Tracing(
+            settings, resource=resource, sampler=sampler, span_processors=span_processors, process_attributes=ranks
+        )
+        self._metrics: Metrics | None = None
+        self._read_totals: Callable[[], Totals] = Totals
+
+    def metrics_for(self, settings: Settings, run_id: str, read_totals: Callable[[], Totals]) -> Metrics:
+        self._read_totals = read_totals
+        self._metrics = self._metrics or Metrics(
+            settings, resource=self.tracing.resource, read_totals=lambda: self._read_totals(), run_id=run_id
+        )
+        return self._metrics
