@@ -1,4 +1,7 @@
-"""python-daemon forks twice and closes every descriptor. The files that the daemon then opens stay its own."""
+"""python-daemon closes every descriptor. The files that the daemon then opens stay its own.
+
+It forks twice first, unless it is told not to detach, or finds that init has started it.
+"""
 
 import sqlite3
 from contextlib import closing
@@ -13,14 +16,15 @@ PROGRAM = """
     from daemon import DaemonContext
     from otelprof import ProfilingRegion, TracingSession
 
-    place, deadline = sys.argv[1:]
+    place, mode, deadline = sys.argv[1:]
     if place == "module":
         session = TracingSession()
         with ProfilingRegion("start-up"):
             pass
         session.flush()  # a request that is on its way when this process ends would be sent again
 
-    with DaemonContext(working_directory=".", detach_process=True, stdout=sys.stdout, stderr=sys.stderr):
+    detach = mode == "detached"
+    with DaemonContext(working_directory=".", detach_process=detach, stdout=sys.stdout, stderr=sys.stderr):
         signal.alarm(int(deadline))  # it has left the process group that the test ends
         if place == "daemon":
             session = TracingSession()
@@ -41,9 +45,9 @@ PROGRAM = """
 """
 
 
-@pytest.mark.parametrize("place", ["module", "daemon"])
-def test_a_daemon_keeps_its_files_and_delivers_its_spans(tmp_path, launch, destination, place):
-    starter = launch(write_program(tmp_path, PROGRAM), place, DEADLINE, env=destination.env)
+@pytest.mark.parametrize(("place", "mode"), [("module", "detached"), ("module", "attached"), ("daemon", "detached")])
+def test_a_daemon_keeps_its_files_and_delivers_its_spans(tmp_path, launch, destination, place, mode):
+    starter = launch(write_program(tmp_path, PROGRAM), place, mode, DEADLINE, env=destination.env)
     pid, _ = starter.communicate(timeout=2 * DEADLINE)  # the daemon holds the pipe until it ends
     written = "".join(f"{line}\n" for line in [*range(50), "closed"]).encode()
     assert [path.read_bytes() for path in tmp_path.glob("own-*.txt")] == [written] * 16

@@ -124,6 +124,7 @@ SERVERS = {
     },
     "uwsgi": (UWSGI, "module config hook"),
     "uwsgi-threads": (f"{UWSGI} --threads=4", "module"),
+    "uwsgi-fork-hooks": (f"{UWSGI} --py-call-uwsgi-fork-hooks", "module"),
     "uwsgi-lazy": (f"{UWSGI} --lazy-apps", "module config"),
     "uvicorn": ("uvicorn_main.py {port}", "module config"),
 }
