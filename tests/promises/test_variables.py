@@ -1,7 +1,7 @@
 """The environment variables of otelprof 0.1.0, each with a sign that it is read. Rows may be added, never removed.
 
 These are promised too, but need more of a set-up, and are left to their subjects' tests: KOKKOS_TOOLS_ARGS,
-OTEL_BSP_MAX_QUEUE_SIZE, OTEL_EXPORTER_OTLP_INSECURE and OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE.
+OTEL_EXPORTER_OTLP_INSECURE and OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE.
 """
 
 import re
