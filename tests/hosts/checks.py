@@ -19,9 +19,13 @@ def await_delivery(destination, count):
         with suppress(DecodeError):  # a batch is being appended
             return len(work_in(destination.spans())) >= count
 
-    until(has_arrived, DEADLINE)
+    try:
+        until(has_arrived, DEADLINE)
+    except AssertionError:
+        raise AssertionError(f"{len(work_in(destination.spans()))} of {count} spans arrived") from None
 
 
 def assert_no_complaints(folder):
-    lines = (folder / "log").read_text(errors="replace").splitlines()
-    assert [line for line in lines if "otelprof:" in line or "Traceback" in line or "Exception ignored" in line] == []
+    log = (folder / "log").read_text(errors="replace")
+    for complaint in ("otelprof:", "Exception ignored", "Traceback"):
+        assert complaint not in log, f"the log has {complaint!r}"

@@ -172,7 +172,7 @@ def test_celery_prefork(tmp_path, launch, destination, place):
     from celery import Celery
 
     def ask(number):
-        with sending:
+        with sending:  # the broker's client is not safe to share
             client.send_task("work", [str(number)])
         return int(until((tmp_path / f"answer-{number}").read_bytes, DEADLINE))
 
