@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h))
 
-.PHONY: demo test lint sanitize package bench dev clean
+.PHONY: demo test soak lint sanitize package bench dev clean
 
 demo: $(VENV)/.built
 	$(BIN)/otelprof demo
 
 test: dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -m "not soak" $(ARGS)
+
+soak: dev
+	$(BIN)/python -m pytest -m soak $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

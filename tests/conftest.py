@@ -29,3 +29,9 @@ def isolated(monkeypatch, tmp_path_factory):
         held.bind(("127.0.0.1", 0))
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{held.getsockname()[1]}")
         yield
+
+
+@pytest.fixture
+def default_spool_dir(monkeypatch):
+    """Spools go to shared memory, as when the user names no folder: no backlog outlives its session there."""
+    monkeypatch.delenv("OTELPROF_SPOOL_DIR")

@@ -36,7 +36,8 @@ class Thread:
     """A daemon thread that `threading` does not list, and that takes none of the program's signals."""
 
     def __init__(self, name: str, work: Callable[[], object]) -> None:
-        self._name, self._work = name, work
+        self._work = [work]  # given up at the start, so that a finished thread keeps nothing alive
+        self._name = name
         self._ident: int | None = None
         self._generation: int | None = None  # while it runs
 
@@ -44,7 +45,7 @@ class Thread:
         self._generation = forks.count()
         forks.note_thread_started()
         try:
-            self._ident = _thread.start_new_thread(self._run, ())
+            self._ident = _thread.start_new_thread(self._run, (self._work.pop(),))
         except RuntimeError as error:
             self._generation = None
             forks.note_thread_ended()
@@ -59,12 +60,12 @@ class Thread:
     def join(self, seconds: float) -> None:
         wait_until(lambda: not self.is_alive() or self.is_current(), seconds)
 
-    def _run(self) -> None:
+    def _run(self, work: Callable[[], object]) -> None:
         forks.claim_thread()
         self._ident = get_ident()
         try:
             signal.pthread_sigmask(signal.SIG_BLOCK, _PROGRAMS_SIGNALS)
-            self._work()
+            work()
         except Exception as error:
             _notices.report(f"the {self._name} thread has stopped: {error!r}. `otelprof recover` delivers what is left")
         finally:

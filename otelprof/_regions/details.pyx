@@ -11,7 +11,7 @@ from otelprof._spool.wire cimport (
     SPAN_ATTRIBUTES, SPAN_DROPPED_ATTRIBUTES, SPAN_DROPPED_EVENTS, SPAN_DROPPED_LINKS, SPAN_END, SPAN_EVENTS,
     SPAN_FLAGS, SPAN_KIND, SPAN_LINKS, SPAN_NAME, SPAN_PARENT_ID, SPAN_START, SPAN_STATUS, SPAN_TRACE_STATE, Buffer,
     buffer_free, buffer_init, close_message, has_room, open_message, put_bytes, put_count, put_fixed32, put_fixed64,
-    put_raw, put_varint, remoteness_flags, take_bytes, varint_size, write_varint,
+    put_raw, put_varint, span_flags, take_bytes, varint_size, write_varint,
 )
 
 cdef Limits UNLIMITED = Limits()  # the SDK has applied its own
@@ -44,7 +44,7 @@ cdef bytes encode_link(context, attributes, Limits limits, Py_ssize_t dropped):
         _put_ids(&out, context)
         put_attributes(&out, 4, cleaned)
         put_count(&out, 5, dropped)
-        put_fixed32(&out, 6, remoteness_flags(context.is_remote))
+        put_fixed32(&out, 6, span_flags(context.trace_flags, context.is_remote))
         close_message(&out, start)
         return take_bytes(&out)
     finally:
@@ -130,7 +130,7 @@ cdef bytes encode_sdk_span(span, end_time, dict attributes):
             put_raw(&out, <const char*>field, len(field))
         put_count(&out, SPAN_DROPPED_LINKS, span.dropped_links)
         put_status(&out, status.status_code.value, clean_text(status.description or ""))
-        put_fixed32(&out, SPAN_FLAGS, remoteness_flags(parent is not None and parent.is_remote))
+        put_fixed32(&out, SPAN_FLAGS, span_flags(span.context.trace_flags, parent is not None and parent.is_remote))
         return take_bytes(&out)
     finally:
         buffer_free(&out)

@@ -8,6 +8,7 @@ from opentelemetry.trace import Span
 
 from otelprof._regions.probe import ThreadProbe
 from otelprof._regions.region import ProfilingRegion
+from otelprof._runtime.pipeline import Pipeline
 from otelprof._spool.ring import Ring
 
 @type_check_only
@@ -22,7 +23,7 @@ class Observer(Protocol):
 class Recorder:
     paused: bool
     terminating: bool
-    pipeline: Any  # the layer above, which owns it
+    pipeline: Pipeline | None
     threshold_ns: int
     sampler: Sampler | None
     follows_remote: bool

@@ -10,8 +10,8 @@ from otelprof._guest.forks cimport in_every_child
 from otelprof._regions.attributes cimport Limits, clean_name
 from otelprof._regions.details cimport encode_scope, encode_sdk_span
 from otelprof._spool.layout cimport (
-    FIELD_RECORD, FILE_SINK, OTLP_SINK, PROBE_VALUES, PROCESSOR_SINK, REGION_RECORD, REMOTE_PARENT, SPAN_KIND_SHIFT,
-    SPAN_RECORD, Record, RegionRecord, Slot, SpanRecord, monotonic_ns,
+    FIELD_RECORD, FILE_SINK, HAS_RANDOM_TRACE_ID, OTLP_SINK, PROBE_VALUES, PROCESSOR_SINK, REGION_RECORD, REMOTE_PARENT,
+    SPAN_KIND_SHIFT, SPAN_RECORD, Record, RegionRecord, Slot, SpanRecord, monotonic_ns,
 )
 from otelprof._regions.names cimport Names
 from otelprof._spool.ring cimport Ring
@@ -136,6 +136,7 @@ cdef class Recorder:
         region.record = Record(0, REGION_RECORD, <int>span.kind.value << SPAN_KIND_SHIFT, 0)
         region.record.flags |= NOT_THE_FILE if copy_only else 0
         region.record.flags |= REMOTE_PARENT if parent is not None and parent.is_remote else 0
+        region.record.flags |= HAS_RANDOM_TRACE_ID if context.trace_flags.random_trace_id else 0
         region.site, region.thread = 0, self.names.thread().blob
         region.trace_high, region.trace_low = context.trace_id >> 64, context.trace_id & LOW_BITS
         region.span_id = context.span_id

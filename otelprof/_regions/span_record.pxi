@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from otelprof._regions.attributes cimport put_attribute, put_attributes, put_text
 from otelprof._regions.details cimport Readings, put_each, put_readings, put_status, put_unless_set
 from otelprof._spool.layout cimport (
-    BUCKETS, ExemplarEntry, RegionEntry, RegionRecord, fence_stores, monotonic_ns, store_release,
+    BUCKETS, HAS_RANDOM_TRACE_ID, ExemplarEntry, RegionEntry, RegionRecord, fence_stores, monotonic_ns, store_release,
 )
 from otelprof._regions.recorder cimport Recorder
 from otelprof._spool.wire cimport (
@@ -42,6 +42,7 @@ cdef void enlist(Span span) noexcept:
     if span.parent_region is not None:
         span.parent_region.open_children += 1
     span.region.site, span.region.thread = site.blob, span.thread.blob
+    span.region.record.flags |= HAS_RANDOM_TRACE_ID if span.trace_flags & RANDOM_TRACE_ID else 0
     span.region.start = monotonic_ns() + span.epoch_offset
     if span.trace_flags & SAMPLED:
         span.slot = recorder.spool.open_slot(&span.region, site.utf8, 0 if site.blob else len(site.utf8))

@@ -69,8 +69,8 @@ def report_if_out_of_descriptors(error: BaseException) -> bool:
     """Returns whether that is the error's cause."""
     if is_the_cause := getattr(error, "errno", None) in OUT_OF_DESCRIPTORS:
         _notices.report(
-            "this process has no file descriptors left, so a new session records nothing, and an open one cannot see "
-            "its run's other processes; close some, or raise `ulimit -n`"
+            "this process has no file descriptors left; close some, or raise `ulimit -n`. Until then a new session "
+            "records nothing, and an open one counts only its own spans and leaves its end to `otelprof recover`"
         )
     return is_the_cause
 

@@ -110,6 +110,7 @@ class Member:
         if not threads.wait_until(lambda: self._try_to_join(path), patience):
             # Whoever has that folder's lock is stopped. Appends need only the file's, so a folder of its own will do.
             own_path = path.with_name(f"{path.name}.{self._name}")
+            self.plan = dataclasses.replace(self.plan, key=own_path.name)
             if not self._try_to_join(own_path):
                 raise RunIsLocked(f"another process is holding the lock on {own_path}")
 

@@ -132,7 +132,8 @@ def close(pipeline: "Pipeline") -> None:
         _stop(here, pipeline)
         pipeline.finish()
     except Exception as error:
-        _notices.report(f"the session did not close cleanly ({error!r}); `otelprof recover` delivers the rest")
+        if not directory.report_if_out_of_descriptors(error):
+            _notices.report(f"the session did not close cleanly ({error!r}); `otelprof recover` delivers the rest")
     finally:
         try:
             pipeline.release()
@@ -281,7 +282,7 @@ def _forget(here: State, pipeline: "Pipeline") -> None:
     """The last step of closing, and of taking back an opening."""
     _detach(here, pipeline)
     pipeline.closer = pipeline.closer or threads.get_ident()
-    pipeline.is_stopped = True
+    pipeline.is_stopped, pipeline.recorder.pipeline = True, None
     pipeline.wakeup.notify()
     here.unclosed[:] = [each for each in here.unclosed if each is not pipeline]
     if not here.unclosed and here.sigterm:

@@ -4,15 +4,16 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
 from otelprof._spool.layout cimport (
-    COUNTER_RECORD, FIELD_RECORD, FILE_SINK, INTEGER_VALUE, MAX_RECORD_BYTES, REGION_RECORD, REMOTE_PARENT,
-    SPAN_KIND_SHIFT, SPAN_RECORD, CounterRecord, Record, RegionRecord, SpanRecord, aligned, is_span_for, record_check,
+    COUNTER_RECORD, FIELD_RECORD, FILE_SINK, HAS_RANDOM_TRACE_ID, INTEGER_VALUE, MAX_RECORD_BYTES, REGION_RECORD,
+    REMOTE_PARENT, SPAN_KIND_SHIFT, SPAN_RECORD, CounterRecord, Record, RegionRecord, SpanRecord, aligned, is_span_for,
+    record_check,
 )
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
 from otelprof._spool.wire cimport (
     DELIMITED, FIXED32, FIXED64, SPAN_END, SPAN_FLAGS, SPAN_ID, SPAN_KIND, SPAN_PARENT_ID, SPAN_START, SPAN_TRACE_ID,
     Buffer, big_endian, buffer_free, buffer_init, close_message, has_room, open_message, put_bytes, put_fixed64,
-    put_length, put_raw, remoteness_flags, take_bytes, varint_size, write_varint, write_word,
+    put_length, put_raw, span_flags, take_bytes, varint_size, write_varint, write_word,
 )
 
 from otelprof._version import VERSION
@@ -22,6 +23,8 @@ cdef enum:
     PARENT_BYTES = 10
     UNLIMITED = 2147483647
     COUNTER_SAMPLES_FIELD = 1002
+    SAMPLED = 1  # as every region in a spool is
+    SAMPLED_AND_RANDOM = 3
 
 cdef Buffer our_scope
 
@@ -168,7 +171,8 @@ cdef inline bint _put_region(Buffer* out, const RegionRecord* region, Spool spoo
     at[0], at[1] = SPAN_KIND << 3, (region.record.flags >> SPAN_KIND_SHIFT & 7) + 1
     at = _write_time(_write_time(at + 2, SPAN_START, region.start), SPAN_END, region.end)
     at = write_varint(at, SPAN_FLAGS << 3 | FIXED32)
-    at = write_word(at, remoteness_flags(region.record.flags & REMOTE_PARENT)) - 4
+    cdef int trace_flags = SAMPLED_AND_RANDOM if region.record.flags & HAS_RANDOM_TRACE_ID else SAMPLED
+    at = write_word(at, span_flags(trace_flags, region.record.flags & REMOTE_PARENT)) - 4
     memcpy(at, site, site_size)
     memcpy(at + site_size, thread, thread_size)
     if tail_size:

@@ -154,8 +154,9 @@ cdef inline void close_message(Buffer* out, size_t start) noexcept nogil:
     write_varint(out.data + start - 1, size)
 
 
-cdef inline uint32_t remoteness_flags(bint is_remote) noexcept nogil:
-    return 0x300 if is_remote else 0x100
+cdef inline uint32_t span_flags(uint32_t trace_flags, bint is_remote) noexcept nogil:
+    """The `flags` of a Span or a Link: the W3C trace flags, and whether the parent or the linked span is remote."""
+    return trace_flags & 0xFF | (0x300 if is_remote else 0x100)
 
 
 cdef inline bytes take_bytes(Buffer* out):

@@ -16,7 +16,7 @@ Inputs = Annotated[
     list[str],
     typer.Argument(
         metavar="INPUT...",
-        help="Files, folders, globs, or - for standard input; gzipped or not. The format is told by content: "
+        help="Files, folders, globs, or - for standard input; plain, gzip or zstd. The format is told by content: "
         "OTLP (protobuf or JSON), Jaeger, Zipkin v2, Chrome JSON, or the SDK's console output.",
     ),
 ]

@@ -104,6 +104,7 @@ def test_a_forked_child_never_ends_what_it_inherited(tmp_path, destination, endi
 
 
 @forks_beside_busy_threads
+@pytest.mark.soak
 def test_two_hundred_forks_during_export(tmp_path, destination):
     source = """
         import os, threading
@@ -272,6 +273,7 @@ def test_children_reach_a_converted_output(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the patron in /proc")
+@pytest.mark.soak
 def test_workers_of_one_parent_continue_a_run_and_a_thousand_lives_leave_little(tmp_path, spool_root):
     source = """
         import os, pathlib, time

@@ -5,9 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
+from otelprof.offline import load
+from tests.support import tools
 from tests.support.programs import run_python, write_program
 from tests.support.traces import count_names, read_losses, read_spans
 
@@ -162,3 +165,81 @@ def test_a_cut_archive_fails_no_scrape(tmp_path):
     """
     done = run_python(tmp_path, source)
     assert '_count{region="worker"} 1' in done.stdout and "archive.json is damaged" in done.stderr
+
+
+def test_a_worker_that_exits_while_the_disk_is_full_has_its_loss_noted_later(tmp_path, with_mounts):
+    worker = """
+        subprocess.run('cat /dev/zero > small/filler', shell=True, capture_output=True)
+        if not (pid := os.fork()):
+            record(30_000)
+            raise SystemExit
+        os.waitpid(pid, 0)
+        while list(pathlib.Path('/dev/shm').rglob(f'{pid}-*.spool')):
+            time.sleep(0.01)
+    """.strip()
+    copy = "shutil.copy('small/run.otlp', '.')"
+    source = program(
+        "small/run.otlp", before="import pathlib, time", during=worker, after="os.unlink('small/filler')", at_end=copy
+    )
+    (recorded, exported, dropped), _ = with_mounts("mount -t tmpfs -o size=1m none small", source)
+    assert recorded == 61_000 and dropped["write_failed"] > 59_000
+    assert len(read_spans(tmp_path / "run.otlp")) == exported
+    assert read_losses(tmp_path / "run.otlp") == {("file", "write_failed"): recorded - exported}
+
+
+def test_an_output_that_is_copied_and_truncated_goes_on(tmp_path):
+    source = program(during="shutil.copy('run.otlp', 'rotated.otlp'); os.truncate('run.otlp', 0)")
+    counts, [message] = outcome(run_python(tmp_path, source))
+    assert counts == [31_000, 31_000, {}] and "was emptied" in message
+    assert [len(list(load(tmp_path / name).spans())) for name in ("rotated.otlp", "run.otlp")] == [1000, 30_000]
+
+
+@pytest.mark.parametrize("output", ["run.otlp", "run.json"])
+def test_workers_that_start_after_the_spool_folder_was_deleted(tmp_path, output):
+    workers = """
+        shutil.rmtree(os.environ['OTELPROF_SPOOL_DIR'])
+        for _ in range(2):
+            if not os.fork():
+                record(10_000, 'worker')
+                raise SystemExit
+    """.strip()
+    source = program(output, during=workers, after="os.wait(); os.wait(); record(1, 'last')")
+    outcome(run_python(tmp_path, source))
+    assert Counter(span.name for span in load(tmp_path / output).spans()) == {
+        "step": 31_000,
+        "worker": 20_000,
+        "last": 1,
+    }
+
+
+def test_a_second_run_that_takes_the_file_leaves_it_readable_and_the_first_counts_its_loss(start, tmp_path):
+    first = start(program(during="print(flush=True); input()"), env={"OTELPROF_SPOOL_DIR": str(tmp_path / "a")})
+    second = start(program(during="print(flush=True); input()"), env={"OTELPROF_SPOOL_DIR": str(tmp_path / "b")})
+    for process in (first, second):
+        print(file=process.stdin, flush=True)
+    assert json.loads(first.communicate()[0]) == [31_000, 0, {"output_deleted": 31_000}]
+    assert json.loads(second.communicate()[0]) == [31_000, 31_000, {}]
+    assert Counter(span.resource["process.pid"] for span in read_spans(tmp_path / "run.otlp")) == {second.pid: 31_000}
+
+
+SLOW_DISK = """
+    #include <sys/syscall.h>
+    #include <unistd.h>
+    ssize_t write(int fd, const void *data, size_t size) {
+        usleep(size / 10); /* 10 MB/s */
+        return syscall(SYS_write, fd, data, size);
+    }
+"""
+
+
+@pytest.mark.skipif("SANITIZED" in os.environ, reason="the sanitizers must be the first library")
+def test_on_a_slow_disk_a_region_waits_for_one_batch_and_not_for_the_backlog(tmp_path):
+    shim = write_program(tmp_path, SLOW_DISK, "slow.c")
+    subprocess.run([tools.program("cc"), "-shared", "-fPIC", shim, "-o", tmp_path / "slow.so"], check=True)
+    watch = """
+        sizes = [record(100) or os.stat('run.otlp').st_size for _ in range(2000)]
+        assert max(after - before for before, after in zip(sizes, sizes[1:])) < 4 << 20 < sizes[-1]
+    """.strip()
+    source = program(options="buffer_size_mb=8", during=watch)
+    counts, _ = outcome(run_python(tmp_path, source, env={"LD_PRELOAD": str(tmp_path / "slow.so")}))
+    assert counts == [231_000, 231_000, {}]

@@ -203,6 +203,7 @@ KILLS = """
 
 
 @pytest.mark.parametrize("by", ["survivor", "recover"])
+@pytest.mark.soak
 def test_two_hundred_kills_at_random_moments(tmp_path, by):
     """The buffer is so small that a worker spends much of its time in the middle of a drain."""
     run_python(tmp_path, KILLS, by)

@@ -1,11 +1,13 @@
 """SIGTERM delivers finished and open spans, and changes nothing else."""
 
 import signal
+import time
 
 import pytest
 
-from tests.support.programs import run_cli
-from tests.support.traces import assert_each_once, count_names, read_spans, unfinished
+from tests.support.programs import run_cli, run_python, until
+from tests.support.receivers import Reply, receiver
+from tests.support.traces import assert_each_once, count_names, only, read_spans, unfinished
 
 WAITS = """
     import hashlib, os, signal, sys, time
@@ -105,3 +107,73 @@ def test_an_ignored_signal_stays_ignored(start, destination):
     process.communicate("\n")
     assert process.returncode == 0
     assert_each_once(destination.spans())
+
+
+@pytest.mark.parametrize("wait", ["while True: session.stats()", "while True: session.flush()"])
+def test_a_main_thread_that_is_inside_the_session(start, destination, spool_root, wait):
+    for _ in range(3):
+        process = start(
+            program(wait=wait).replace("TracingSession()", "session = TracingSession()"), env=destination.env
+        )
+        process.terminate()
+        assert (process.wait(15), process.stderr.read()) == (-signal.SIGTERM, "")
+        assert_all_there([span for span in destination.spans() if span.resource["process.pid"] == process.pid])
+        assert not list(spool_root.iterdir())
+
+
+def test_the_program_does_not_go_on_while_its_spans_are_delivered(start):
+    with receiver(otherwise=Reply(delay=0.5)) as collector:
+        source = program(wait="os.kill(os.getpid(), signal.SIGTERM); print('went on', flush=True)")
+        process = start(source, env={"OTELPROF_ENABLE": "1", "OTELPROF_CLOSE_TIMEOUT": "30", **collector.env})
+        assert (process.stdout.read(), process.wait(60)) == ("", -signal.SIGTERM)
+    assert_all_there(collector.spans())
+
+
+@pytest.mark.parametrize("order", ["before", "after"])
+def test_a_handler_that_c_code_has_set_stays_in_charge(tmp_path, order):
+    source = """
+        import ctypes, os, signal, sys, time
+        from otelprof import TracingSession
+
+        libc = ctypes.CDLL(None)
+        session = TracingSession("run.otlp", enabled=True) if sys.argv[1] == "after" else None
+        libc.signal(signal.SIGTERM, libc._exit)
+        (session or TracingSession("run.otlp", enabled=True)).close()
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(60)
+    """
+    run_python(tmp_path, source, order, status=int(signal.SIGTERM))
+
+
+def test_workers_that_are_terminated_as_they_start_write_nothing_of_their_parents(tmp_path):
+    source = """
+        import os, random, signal, time
+        from otelprof import ProfilingRegion, TracingSession
+
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+        chance = random.Random(1)
+        with TracingSession("run.otlp", enabled=True):
+            for _ in range(60):
+                for _ in range(100):
+                    ProfilingRegion("step").start().end()
+                if not (pid := os.fork()):
+                    time.sleep(0.2)
+                    os._exit(0)
+                time.sleep(chance.uniform(0, 0.002))
+                os.kill(pid, signal.SIGTERM)
+                os.waitpid(pid, 0)
+    """
+    run_python(tmp_path, source)
+    assert count_names(read_spans(tmp_path / "run.otlp")) == {"step": 6000}
+
+
+def test_a_region_that_hangs_with_the_gil_lasts_until_the_kill(start, tmp_path):
+    source = program(before="import ctypes", wait="ctypes.PyDLL(None).sleep(120)")
+    process = start(source, env={"OTELPROF_ENABLE": "1", "OTELPROF_OUTPUT": "run.otlp"})
+    until(lambda: read_spans(tmp_path / "run.otlp"))  # the file is written meanwhile, too
+    time.sleep(2)
+    process.kill()
+    process.wait()
+    run_cli(tmp_path, "recover")
+    inner = only(read_spans(tmp_path / "run.otlp"), "inner")
+    assert inner.end_time_unix_nano - inner.start_time_unix_nano > 1e9

@@ -116,6 +116,12 @@ def test_random_programs_agree_with_the_sdk(program):
     for scope in program:
         perform(scope, stock.get_tracer("test"), use_regions=False)
     expected = spans_in(encode_spans(exporter.get_finished_spans()).SerializeToString())
+    # The SDK's encoder leaves out the W3C trace flags, which OTLP asks for.
+    originals = {span.context.span_id.to_bytes(8, "big"): span for span in exporter.get_finished_spans()}
+    for span in expected:
+        span.message.flags |= originals[span.span_id].context.trace_flags
+        for link, original in zip(span.links, originals[span.span_id].links, strict=True):
+            link.flags |= original.context.trace_flags
 
     with tempfile.TemporaryDirectory() as folder:
         with TracingSession(Path(folder, "run.otlp"), enabled=True) as session:

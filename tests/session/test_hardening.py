@@ -174,12 +174,14 @@ LEAKS = """
 @pytest.mark.parametrize(
     ("what", "count"), [("regions", 50_000_000), ("threads", 10_000), ("names", 1_000_000), ("sessions", 1000)]
 )
+@pytest.mark.soak
 def test_nothing_leaks(tmp_path, what, count):
     resident, objects, descriptors, threads = map(int, run_python(tmp_path, LEAKS, what, count).stdout.split())
     assert resident < 5 << 20 and objects < 900
     assert descriptors <= 1 and threads == 0  # the background thread may be looking at the run's folder
 
 
+@pytest.mark.soak
 def test_random_damage_to_a_spool_never_crashes_recovery(tmp_path):
     source = """
         import os, time

@@ -132,6 +132,7 @@ def test_every_normal_exit_exports_with_no_call(tmp_path, ending, status, output
     assert bool(collector.requests) == (output is None)
 
 
+@pytest.mark.soak
 def test_two_million_regions_on_four_threads_in_bounded_memory(tmp_path):
     source = """
         import resource, threading
@@ -187,7 +188,8 @@ def test_overflow_to_the_network_is_counted_everywhere_and_spares_the_file(tmp_p
             totals = state.current().pipeline.member.totals()
     stats, network = session.stats(), session.stats().sinks["otlp"]
     assert totals.regions["region"].count == len(read_spans(session.filename)) == stats.sinks["file"].exported == 50_000
-    assert stats.recorded == 50_000 == stats.exported + stats.dropped and network.dropped_by_cause["buffer_full"]
+    assert stats.recorded == 50_000 == stats.exported + stats.dropped + stats.waiting
+    assert network.dropped_by_cause["buffer_full"]
     assert_each_once(collector.spans())
     assert len(collector.spans()) == network.exported
     assert read_losses(session.filename) == {("otlp", why): count for why, count in network.dropped_by_cause.items()}

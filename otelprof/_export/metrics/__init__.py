@@ -8,6 +8,7 @@ from opentelemetry.sdk.metrics.export import ScopeMetrics
 from opentelemetry.sdk.resources import Resource
 
 from otelprof import _notices
+from otelprof._export.current import current_pipeline
 from otelprof._export.metrics import environment
 from otelprof._export.metrics.console import Console
 from otelprof._export.metrics.instruments import Instruments
@@ -15,7 +16,6 @@ from otelprof._export.metrics.periodic import Periodic
 from otelprof._export.metrics.process import ProcessCounters
 from otelprof._export.metrics.producer import TotalsProducer
 from otelprof._export.metrics.snapshot import Snapshots
-from otelprof._regions.region import active_recorder
 from otelprof._run.sinks import Deadline
 from otelprof._run.totals import Totals
 from otelprof.settings import Settings
@@ -144,8 +144,8 @@ class Metrics:
 
 
 def current_totals() -> Totals | None:
-    """The totals of the run that this process records into. A worker that has had no region yet joins it first."""
-    return recorder.pipeline.member.totals() if (recorder := active_recorder()) else None
+    """The totals of the run that this process records into."""
+    return pipeline.member.totals() if (pipeline := current_pipeline()) else None
 
 
 def expect_scrapes() -> None:
@@ -165,4 +165,4 @@ def scrape(*, adopted_too: bool = True) -> list[ScopeMetrics]:
 
 
 def _flush_current(seconds: float) -> bool:
-    return recorder.pipeline.metrics.flush(Deadline(seconds)) if (recorder := active_recorder()) else True
+    return pipeline.metrics.flush(Deadline(seconds)) if (pipeline := current_pipeline()) else True

@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace.sampling import Sampler
 from opentelemetry.util.types import AttributeValue
 
 from otelprof._export import sdk_internals
+from otelprof._export.current import current_pipeline
 from otelprof._export.tracing import resources
 from otelprof._export.tracing.limits import limits_from_environment
 from otelprof._export.tracing.processors import Processors, ProcessorSink
@@ -108,11 +109,11 @@ class Tracing:
         if Tracing._ours:
             Tracing._ours.give_way_to(provider)
             Tracing._ours = None
-        if recorder := active_recorder():
-            tracing: Tracing = recorder.pipeline.tracing
+        if pipeline := current_pipeline():
+            tracing = pipeline.tracing
             tracing._join_global_provider()
             tracing._choose_rules(_applications_provider())
-            tracing.attach(recorder)
+            tracing.attach(pipeline.recorder)
 
 
 class _Tap(SpanProcessor):
@@ -136,18 +137,18 @@ class _Feed(_Tap):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         super().on_start(span, parent_context)
-        if recorder := active_recorder():
-            recorder.pipeline.tracing.processors.on_start(span, parent_context)
+        if pipeline := current_pipeline():
+            pipeline.tracing.processors.on_start(span, parent_context)
 
     def on_end(self, span: ReadableSpan) -> None:
         super().on_end(span)
         # Processors see spans that are recorded but not sampled; the spool does not.
-        if not span.context.trace_flags.sampled and (recorder := active_recorder()):
-            recorder.pipeline.tracing.processors.on_end(span)
+        if not span.context.trace_flags.sampled and (pipeline := current_pipeline()):
+            pipeline.tracing.processors.on_end(span)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        recorder = active_recorder()
-        return recorder is None or bool(recorder.pipeline.flush(timeout_millis / 1000))
+        pipeline = current_pipeline()
+        return pipeline is None or pipeline.flush(timeout_millis / 1000)
 
 
 def _applications_provider() -> TracerProvider | None:

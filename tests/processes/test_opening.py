@@ -1,0 +1,77 @@
+"""Opening a session succeeds whole, or leaves nothing behind."""
+
+import json
+
+from tests.support.programs import run_python
+
+INTERRUPTED = """
+    import json, os, pathlib, signal, subprocess, sys, time
+    from otelprof import ProfilingRegion, TracingSession
+
+    def traces():
+        return {
+            "descriptors": len(os.listdir("/proc/self/fd")),
+            "threads": len(os.listdir("/proc/self/task")),
+            "files": sorted(os.listdir()),
+            "runs": [str(path) for path in pathlib.Path(os.environ["OTELPROF_SPOOL_DIR"]).glob("*/*/*")],
+            "hooks": [signal.getsignal(signal.SIGTERM), subprocess.Popen.__init__, os.environ.get("OTELPROF_RUN")],
+        }
+
+    def interrupt_at(count):
+        # Python looks for signals when a function starts.
+        def on_call(frame, event, _):
+            nonlocal count
+            if event == "call" and frame.f_globals["__name__"].startswith("otelprof"):
+                if (count := count - 1) < 0:
+                    raise KeyboardInterrupt
+        sys.setprofile(on_call)
+
+    def record():
+        with TracingSession("x.json", enabled=True), ProfilingRegion("solve"):
+            pass
+        events = json.loads(pathlib.Path("x.json").read_text())["traceEvents"]
+        assert [event["name"] for event in events if event["ph"] == "X"] == ["solve"]
+        os.unlink("x.json")
+
+    def settled():
+        for _ in range(2000):
+            if traces()["threads"] == 1:
+                break
+            time.sleep(0.005)
+        return traces()
+
+    record()
+    before, kept = settled(), []
+    for count in range(10**6):
+        interrupt_at(count)
+        try:
+            session = TracingSession("x.json", enabled=True)
+            sys.setprofile(None)
+            break
+        except KeyboardInterrupt as error:
+            kept.append(error)  # with its frames, as a notebook does
+        assert settled() == before, (count, traces(), before, __import__("traceback").format_exception(kept[-1]))
+        if count % 10 == 0:
+            record()
+    session.close()
+    print(count)
+"""
+
+
+def test_ctrl_c_at_every_step_leaves_nothing_and_a_retry_works(tmp_path):
+    done = run_python(tmp_path, INTERRUPTED)
+    assert json.loads(done.stdout) > 100 and done.stderr == ""
+
+
+def test_a_process_that_may_start_no_thread_says_so_and_is_false(tmp_path, spool_root):
+    source = """
+        import os
+        from otelprof import TracingSession
+        from otelprof._guest import threads
+
+        threads._thread.stack_size(1 << 60)
+        print(bool(TracingSession("run.otlp", enabled=True)), os.path.exists("run.otlp"))
+    """
+    done = run_python(tmp_path, source)
+    [message] = done.stderr.splitlines()
+    assert done.stdout == "False False\n" and "ulimit -u" in message and not list(spool_root.iterdir())

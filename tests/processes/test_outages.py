@@ -1,0 +1,120 @@
+"""A collector that is away: the backlog waits in a folder that the user named, and is counted truly in any other."""
+
+import json
+
+import pytest
+
+from tests.support.programs import run_cli, run_python, until
+from tests.support.receivers import PROTOCOLS, SILENCE, Reply, receiver
+from tests.support.traces import assert_each_once, count_names, read_losses, read_spans, unfinished
+
+SERVICE = """
+    import json, os, signal, sys
+    from otelprof import ProfilingRegion, TracingSession
+
+    name, ending = sys.argv[1:]
+    session = TracingSession(enabled=True)
+    with ProfilingRegion("life"):
+        for _ in range(999):
+            ProfilingRegion(name).start().end()
+        if ending != "close":
+            os.kill(os.getpid(), getattr(signal, ending))
+    session.close()
+    stats = session.stats()
+    print(json.dumps([stats.recorded, stats.exported, stats.dropped, stats.waiting]))
+"""
+
+
+def serve(folder, collector, name, ending="close", *, timeout="30", **variables):
+    env = {"OTEL_SERVICE_NAME": "shop", "OTELPROF_CLOSE_TIMEOUT": timeout, **collector.env, **variables}
+    return run_python(folder, SERVICE, name, ending, env=env, status={"SIGKILL": -9, "SIGTERM": -15}.get(ending, 0))
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_next_session_delivers_what_stops_and_kills_left(tmp_path, spool_root, protocol):
+    with receiver(protocol, otherwise=Reply(503)) as collector:
+        stopped = serve(tmp_path, collector, "stopped", timeout="0.3")
+        assert json.loads(stopped.stdout) == [1000, 0, 0, 1000]
+        [message] = stopped.stderr.splitlines()
+        assert f"1000 spans are waiting in {spool_root}" in message and collector.url.partition("//")[2] in message
+        serve(tmp_path, collector, "terminated", "SIGTERM", timeout="0.3")
+        serve(tmp_path, collector, "killed", "SIGKILL")
+        collector.otherwise = Reply()
+        last = serve(tmp_path, collector, "last")
+    assert (json.loads(last.stdout), last.stderr) == ([1000, 1000, 0, 0], "")
+    spans = collector.spans()
+    assert count_names(spans) == {"stopped": 999, "terminated": 999, "killed": 999, "last": 999, "life": 4}
+    assert unfinished(spans) == ["life", "life"] and not list(spool_root.iterdir())
+    assert_each_once(spans)
+
+
+def test_a_running_service_delivers_for_one_that_ends_after_it_began(start, tmp_path):
+    with receiver(otherwise=Reply(503)) as collector:
+        source = "import otelprof; otelprof.TracingSession(enabled=True); print(flush=True); input()"
+        start(source, env={"OTEL_SERVICE_NAME": "shop", **collector.env})
+        serve(tmp_path, collector, "old", timeout="0.3")
+        collector.otherwise = Reply()
+        until(lambda: len(collector.spans()) == 1000)
+
+
+def test_another_service_or_endpoint_leaves_it_for_recover(tmp_path):
+    with receiver(otherwise=SILENCE) as collector, receiver() as elsewhere:
+        serve(tmp_path, collector, "waits", timeout="0.3")
+        collector.otherwise = Reply()
+        serve(tmp_path, collector, "other", OTEL_SERVICE_NAME="pricing")
+        serve(tmp_path, elsewhere, "other")
+        assert "waits" not in count_names(collector.spans() + elsewhere.spans())
+        assert "shop: recovered 1,000 spans" in run_cli(tmp_path, "recover").stdout
+    assert count_names(collector.spans())["waits"] == 999
+
+
+def test_a_run_with_a_file_too_finishes_that_and_keeps_the_rest(tmp_path, spool_root):
+    with receiver(otherwise=Reply(503)) as collector:
+        source = SERVICE.replace("(enabled=True)", f"(name + '.otlp', enabled=True, endpoint={collector.url!r})")
+        run_python(tmp_path, source, "first", "close", env={"OTELPROF_CLOSE_TIMEOUT": "0.3"})
+        assert "incomplete" not in run_cli(tmp_path, "report", "first.otlp").stdout
+        collector.otherwise = Reply()
+        run_python(tmp_path, source, "second", "close", env={"OTELPROF_CLOSE_TIMEOUT": "30"})
+    assert len(collector.spans()) == 2000 and not list(spool_root.iterdir())
+    assert len(read_spans(tmp_path / "first.otlp")) == 1000 and not read_losses(tmp_path / "first.otlp")
+
+
+def test_without_a_named_folder_the_backlog_is_counted_as_lost(tmp_path, default_spool_dir):
+    with receiver(otherwise=Reply(503)) as collector:
+        done = serve(tmp_path, collector, "lost", timeout="0.3")
+    assert json.loads(done.stdout) == [1000, 0, 1000, 0] and "dropped 1000 of 1000" in done.stderr
+
+
+@pytest.mark.parametrize("ending", ["sys.exit()", "os._exit(0)"])
+def test_a_workers_loss_has_its_true_cause(tmp_path, default_spool_dir, ending):
+    source = f"""
+        import json, os, sys, time
+        from otelprof import ProfilingRegion, TracingSession
+
+        session = TracingSession(enabled=True, buffer_size_mb=0.1, close_timeout=0.5)
+        if not os.fork():
+            for _ in range(5):
+                [ProfilingRegion("step").start().end() for _ in range(2000)]
+                time.sleep(0.05)
+            {ending}
+        os.wait()
+        session.close()
+        print(json.dumps(session.stats().sinks["otlp"].dropped_by_cause))
+    """
+    with receiver(otherwise=Reply(503)) as collector:
+        causes = json.loads(run_python(tmp_path, source, env=collector.env).stdout)
+    assert set(causes) == {"buffer_full", "unreachable"} and sum(causes.values()) == 10_000
+
+
+def test_no_number_of_warnings_silences_the_loss(tmp_path, default_spool_dir):
+    source = """
+        import warnings
+        from otelprof import ProfilingRegion, TracingSession, trace_counter
+
+        warnings.simplefilter("ignore")
+        with TracingSession(enabled=True, close_timeout=0.1):
+            for index in range(1100):
+                with ProfilingRegion("step"):
+                    trace_counter(f"counter {index}", None)
+    """
+    assert "dropped 1100 of 1100" in run_python(tmp_path, source).stderr

@@ -1,0 +1,69 @@
+"""A process that is stopped while it holds one of the run's locks holds nobody else up. The test stands in for it."""
+
+import fcntl
+import json
+import os
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from tests.support.programs import run_cli
+from tests.support.traces import assert_each_once, count_names, read_spans
+
+WORKS_ON_REQUEST = """
+    import json, os, sys
+    from otelprof import ProfilingRegion, TracingSession
+
+    def record(name):
+        for _ in range(20_000):
+            ProfilingRegion(name).start().end()
+
+    session = TracingSession("run.otlp", enabled=True, buffer_size_mb=0.1)
+    print(flush=True)
+    input()
+    for _ in range(2):
+        if not os.fork():
+            record("worker")
+            sys.exit()
+    record("parent")
+    os.wait(), os.wait()
+    print(json.dumps([session.flush(), session.stats().recorded]), flush=True)
+    input()
+    session.close()
+    print(session.stats().dropped)
+"""
+
+
+@contextmanager
+def holding(*paths):
+    with ExitStack() as held:
+        for path in paths:
+            held.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.mark.parametrize("locks", ["folder", "ledger", "file", "file ledger folder"])
+def test_joining_writing_counting_and_closing_go_on(start, tmp_path, spool_root, locks):
+    process = start(WORKS_ON_REQUEST)
+    [folder] = spool_root.iterdir()
+    paths = {"folder": folder, "ledger": folder / "ledger", "file": tmp_path / "run.otlp"}
+    with holding(*map(paths.get, locks.split())):
+        print(file=process.stdin, flush=True)
+        assert json.loads(process.stdout.readline()) == [True, 60_000]
+        assert process.communicate("\n", timeout=15) == ("0\n", "")
+    for _ in ("as the run left it", "after recovery"):
+        spans = read_spans(tmp_path / "run.otlp")
+        assert count_names(spans) == {"worker": 40_000, "parent": 20_000}
+        assert_each_once(spans)
+        run_cli(tmp_path, "recover")
+    assert not list(spool_root.iterdir())
+
+
+def test_a_session_opens_though_a_dead_runs_folder_is_locked(start, tmp_path, spool_root):
+    dead = start(WORKS_ON_REQUEST)
+    dead.kill()
+    dead.wait()
+    with holding(*spool_root.iterdir()):
+        assert start(WORKS_ON_REQUEST).communicate("\n\n", timeout=60) == ("[true, 60000]\n0\n", "")
+    assert len(read_spans(tmp_path / "run.otlp")) == 60_000
