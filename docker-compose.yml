@@ -26,8 +26,16 @@ services:
     depends_on: [jaeger, prometheus]
 
   jaeger:
-    # Later versions drop the HTTP API that Grafana's Jaeger data source calls.
-    image: jaegertracing/jaeger:2.20.0
+    # Versions after 2.20 drop the HTTP API that Grafana's Jaeger data source calls.
+    image: jaegertracing/jaeger:2.12.0
+    command: [--config=/etc/jaeger/config.yml]
+    environment:
+      GOMEMLIMIT: 1GiB
+    mem_limit: 2g
+    restart: on-failure
+    volumes:
+      - ./deploy/jaeger.yml:/etc/jaeger/config.yml:ro,z
+      - jaeger:/tmp # a volume anywhere else would belong to root, and Jaeger is not root
     ports:
       - 127.0.0.1:16686:16686
 
@@ -38,6 +46,8 @@ services:
       - --storage.tsdb.path=/prometheus
       - --web.enable-otlp-receiver
       - --enable-feature=exemplar-storage
+      # A pushed series starts from zero at its start time, so that one push is enough for a rate.
+      - --enable-feature=created-timestamp-zero-ingestion
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro,z
       - prometheus:/prometheus
@@ -83,4 +93,5 @@ services:
     depends_on: [shop]
 
 volumes:
+  jaeger:
   prometheus:

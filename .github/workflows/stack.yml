@@ -1,4 +1,4 @@
-# Starts the real stack, which the tests cannot do without Docker, and checks it from end to end.
+# Starts the containers, Grafana among them, which the tests cannot do without Docker.
 name: stack
 
 on:
@@ -23,11 +23,8 @@ jobs:
       - name: Validate the configuration with the pinned versions
         run: |
           docker compose run --rm --no-deps collector validate --config=/etc/otelcol-contrib/config.yaml
+          docker compose run --rm --no-deps jaeger validate --config=/etc/jaeger/config.yml
           docker compose run --rm --no-deps --entrypoint promtool prometheus check config /etc/prometheus/prometheus.yml
-      - name: Lint the metrics with the pinned promtool
-        run: |
-          OTELPROF_METRICS_FILE=demo.prom .venv/bin/otelprof demo
-          docker compose run --rm --no-deps -T --entrypoint promtool prometheus check metrics < demo.prom
       - run: docker compose --profile example up --build --detach
       - run: .venv/bin/python -m tests.stack.check_compose
       - if: failure()

@@ -32,3 +32,15 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has more than 2,000 region names"
           description: The rest share one histogram. Move ids and other varying parts from names to attributes.
+
+      - alert: OtelprofCollectorLosingSpans
+        expr: |
+          sum by (job, exporter) (
+            increase(otelcol_exporter_send_failed_spans[5m]) > 0
+            or (otelcol_exporter_send_failed_spans > 0 unless otelcol_exporter_send_failed_spans offset 5m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "The Collector gave up on spans for {{ $labels.exporter }}"
+          description: The programs count them as exported. The Collector's log gives the cause.

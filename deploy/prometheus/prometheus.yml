@@ -10,8 +10,11 @@ storage:
 rule_files:
   - alerts.yml
 
-# Programs push by default. Those that serve /metrics instead are listed in targets.yml.
 scrape_configs:
+  - job_name: collector
+    static_configs:
+      - targets: [collector:8888]
+  # Programs push by default. Those that serve /metrics instead are listed in targets.yml.
   - job_name: otelprof
     file_sd_configs:
       - files: [targets.yml]

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.collectors import jaeger, rotel
+from tests.support.collectors import collector_and_jaeger, forwarding_collector
 from tests.support.programs import run_python, until, write_program
 from tests.support.receivers import MIB, SILENCE, Reply, receiver, spans_in
 from tests.support.tools import forks_beside_busy_threads
@@ -218,7 +218,7 @@ SOLVER = """
 
 
 def test_a_real_collector_passes_on_just_what_the_file_holds(tmp_path, protocol):
-    with receiver() as behind, rotel(behind.url) as real:
+    with receiver() as behind, forwarding_collector(behind.url) as real:
         assert run_python(tmp_path, SOLVER, real.urls[protocol]).stderr == ""
         until(lambda: len(behind.spans()) == 4)
     recorded = spans_in((tmp_path / "run.otlp").read_bytes())
@@ -226,7 +226,7 @@ def test_a_real_collector_passes_on_just_what_the_file_holds(tmp_path, protocol)
 
 
 def test_the_trace_reaches_real_jaeger_whole(tmp_path, protocol):
-    with jaeger() as server, rotel(server.url) as real:
+    with collector_and_jaeger() as (real, server):
         found = server.trace(run_python(tmp_path, SOLVER, real.urls[protocol]).stdout.strip(), spans=4)
     names = {span["spanID"]: span["operationName"] for span in found["spans"]}
     spans = {span["operationName"]: span for span in found["spans"]}

@@ -15,7 +15,7 @@ from otelprof.export.otlp import open_span_sink
 from otelprof.export.otlp.sink import _halves
 from otelprof.recording.sinks import Deadline
 from tests.export.batches import batch, deliver
-from tests.support.collectors import rotel
+from tests.support.collectors import forwarding_collector
 from tests.support.programs import until
 from tests.support.receivers import MIB, SILENCE, Reply, receiver, spans_in
 
@@ -256,7 +256,7 @@ def test_a_percent_encoded_password_is_never_shown(http_collector, monkeypatch, 
 
 
 def test_a_real_collector_takes_a_large_batch_and_refuses_only_the_oversized_span(protocol):
-    with receiver(max_bytes=64 * MIB) as behind, rotel(behind.url) as real:
+    with receiver(max_bytes=64 * MIB) as behind, forwarding_collector(behind.url) as real:
         lost, _ = deliver(batch([10_000] * 600 + [30 * MIB]), endpoint=real.urls[protocol])
         until(lambda: len(behind.spans()) == 600)
     assert sum(lost.values()) == 1

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import perfetto
-from tests.support.collectors import rotel
+from tests.support.collectors import forwarding_collector
 from tests.support.programs import run_cli, until
 from tests.support.receivers import receiver
 from tests.support.traces import assert_no_orphans, count_names, read_spans
@@ -34,7 +34,7 @@ def test_perfetto_shows_what_was_recorded(tmp_path, suffix):
 
 
 def test_a_real_collector_accepts_it(tmp_path):
-    with receiver() as sink, rotel(sink.url) as collector:
+    with receiver() as sink, forwarding_collector(sink.url) as collector:
         run_cli(tmp_path, "demo", "--endpoint", collector.urls["http/protobuf"])
         recorded = read_spans(tmp_path / "otelprof-demo.otlp")
         until(lambda: len(sink.spans()) >= len(recorded))

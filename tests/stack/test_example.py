@@ -1,23 +1,24 @@
-"""The two example services, under uvicorn, seen through a real collector, Jaeger and Prometheus."""
+"""The two example services, under uvicorn, seen through the Collector, Jaeger and Prometheus."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
-import time
 from collections import Counter
 from contextlib import contextmanager
 
 import httpx
 import pytest
+import yaml
 
 from tests.stack.check_compose import slow_trace
-from tests.support import browser, tools
-from tests.support.collectors import jaeger, rotel
-from tests.support.grafana import without_data
-from tests.support.programs import until, write_program
-from tests.support.prometheus import prometheus
-from tests.support.receivers import PROTOCOLS, free_ports, receiver
+from tests.support import tools
+from tests.support.collectors import start_collector, start_jaeger
+from tests.support.programs import run_cli, run_python, until
+from tests.support.prometheus import start_prometheus
+from tests.support.receivers import PROTOCOLS, as_dict, free_ports
+from tests.support.traces import read_spans
 
 SERVICES = tools.ROOT / "examples/services"
 SPANS = {
@@ -33,25 +34,6 @@ SPANS = {
     ("pricing", "tax_rate", "price_basket"): 1,
     ("shop", "sign_receipt", "checkout"): 1,
 }
-# Many machines have no hardware counters, so a stand-in serves totals that grow.
-HARDWARE = """
-    import sys, time
-    from opentelemetry.sdk.resources import Resource
-    from otelprof.export.metrics import Metrics
-    from otelprof.recording.totals import RegionTotals, Totals
-    from otelprof.settings import resolve
-
-    EVENTS = "instructions cycles cache_misses cache_references branch_misses branch_instructions".split()
-
-    def read():
-        count = time.monotonic_ns()
-        solve = RegionTotals(perf=dict.fromkeys(EVENTS, count))
-        solve.buckets[0] = count
-        return Totals(regions={"solve": solve})
-
-    Metrics(resolve(prometheus_port=sys.argv[1]), resource=Resource.create, read_totals=read, run_id="run").tick(True)
-    time.sleep(300)
-"""
 
 
 @contextmanager
@@ -64,14 +46,14 @@ def running(*args, **env):
 
 
 @contextmanager
-def example(env, shop_env=None, pricing_env=None):
+def example(env):
     """Starts both services, and gives a client for the shop."""
     shop, pricing = free_ports(2)
     env = env | {"OTELPROF_ENABLE": "1", "PRICING_URL": f"http://127.0.0.1:{pricing}"}
     uvicorn = ("-m", "uvicorn", "--log-level=warning")
     with (
-        running(*uvicorn, "pricing:app", f"--port={pricing}", **env, **pricing_env or {}),
-        running(*uvicorn, "shop:app", f"--port={shop}", **env, **shop_env or {}),
+        running(*uvicorn, "pricing:app", f"--port={pricing}", **env),
+        running(*uvicorn, "shop:app", f"--port={shop}", **env),
         httpx.Client(base_url=f"http://127.0.0.1:{shop}", timeout=30) as client,
     ):
         for port in (shop, pricing):
@@ -91,67 +73,123 @@ def shape(trace):
     )
 
 
+def as_tags(attributes):
+    """Jaeger has no lists, and holds them as JSON."""
+    return {
+        key: json.dumps(value, separators=(",", ":")) if isinstance(value, list) else value
+        for key, value in attributes.items()
+    }
+
+
+def tags_of(tags):
+    return {tag["key"]: tag["value"] for tag in tags}
+
+
+def assert_same_trace(found, recorded):
+    """Every field of the recorded spans that Jaeger's model has."""
+    stored = {span["spanID"]: span for span in found["spans"]}
+    assert sorted(span["spanID"] for span in found["spans"]) == sorted(span.span_id.hex() for span in recorded)
+    for span in recorded:
+        ours = stored[span.span_id.hex()]
+        assert (ours["operationName"], ours["startTime"], ours["duration"], ours["warnings"]) == (
+            span.name,
+            span.start_time_unix_nano // 1000,
+            (span.end_time_unix_nano - span.start_time_unix_nano) // 1000,
+            None,
+        )
+        expected = as_tags(span.attributes) | {
+            "otel.scope.name": span.scope.name,
+            "otel.scope.version": span.scope.version,
+            "span.kind": ["", "internal", "server", "client", "producer", "consumer"][span.kind],
+            "otel.status_code": ["", "OK", "ERROR"][span.status.code],
+            "otel.status_description": span.status.message,
+            "error": span.status.code == span.status.STATUS_CODE_ERROR or "",
+        }
+        assert tags_of(ours["tags"]) == {
+            key: value for key, value in expected.items() if value != "" or key in span.attributes
+        }
+        assert [(log["timestamp"], tags_of(log["fields"])) for log in ours["logs"]] == [
+            (event.time_unix_nano // 1000, as_tags(as_dict(event.attributes)) | {"event": event.name})
+            for event in span.events
+        ]
+        references = [("CHILD_OF", span.trace_id, span.parent_span_id)] if span.parent_span_id else []
+        references += [("FOLLOWS_FROM", link.trace_id, link.span_id) for link in span.links]
+        assert [(one["refType"], one["traceID"], one["spanID"]) for one in ours["references"]] == [
+            (kind, trace_id.hex(), span_id.hex()) for kind, trace_id, span_id in references
+        ]
+        process = found["processes"][ours["processID"]]
+        assert tags_of(process["tags"]) | {"service.name": process["serviceName"]} == as_tags(span.resource)
+
+
+def assert_all_in_jaeger(jaeger, recorded):
+    for trace_id in {span.trace_id for span in recorded}:
+        spans = [span for span in recorded if span.trace_id == trace_id]
+        assert_same_trace(jaeger.trace(trace_id.hex(), len(spans)), spans)
+
+
+def copying_collector(stack, path):
+    """The stack's Collector, which also writes the spans, as they came in, to `path`."""
+    file = stack.file("collector", "/etc/otelcol-contrib/config.yaml")
+    config = yaml.safe_load(file.read_text())
+    config["exporters"]["file"] = {"path": str(path), "format": "proto"}
+    config["service"]["pipelines"]["traces/copy"] = {"receivers": ["otlp"], "exporters": ["file"]}
+    file.write_text(yaml.safe_dump(config))
+    return start_collector(stack)
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_one_trace_crosses_both_services_through_a_collector_into_jaeger(protocol):
-    with jaeger() as server, rotel(server.url) as collector:
-        with example(collector.env(protocol) | {"OTEL_METRICS_EXPORTER": "none"}) as shop:
-            assert shop.get("/checkout/7").json()["cents"] > 0
-        [found] = until(lambda: server.traces("shop"))
-        assert shape(server.trace(found["traceID"], sum(SPANS.values()))) == SPANS
+def test_orders_cross_both_services_into_jaeger_and_prometheus(stack, tmp_path, protocol):
+    jaeger, prometheus = start_jaeger(stack), start_prometheus(stack)
+    collector = copying_collector(stack, tmp_path / "copy")
+    with example(collector.env(protocol)) as shop:
+        answers = [shop.get("/checkout/7", params={"country": name}) for name in ("de", "ch", "atlantis")]
+    assert [answer.status_code for answer in answers] == [200, 200, 502]
+    collector.server.stop()
+
+    run_cli(tmp_path, "convert", "copy", "-o", "copy.otlp")
+    recorded = read_spans(tmp_path / "copy.otlp")
+    assert len(recorded) == 3 * sum(SPANS.values()) - 1  # the failed order has no receipt
+    assert_all_in_jaeger(jaeger, recorded)
+    assert shape(slow_trace(prometheus, jaeger.url)) == SPANS
+
+    def values(query, *labels):
+        return {tuple(series[label] for label in labels): value for series, value in prometheus.query(query)}
+
+    failed = [("shop", "checkout"), ("shop", "fetch_price"), ("pricing", "price_basket"), ("pricing", "tax_rate")]
+    assert values("otelprof_region_errors_total > 0", "job", "region") == dict.fromkeys(failed, 1)
+    assert values("shop_orders_total", "country") == {("de",): 1, ("ch",): 1}
+    assert values("sum by (job) (http_server_duration_milliseconds_count)", "job") == {("shop",): 3, ("pricing",): 3}
 
 
-def test_jaegers_ui_shows_a_slow_order(tmp_path):
-    with jaeger() as server:
-        with example(server.bridge.env | {"OTEL_METRICS_EXPORTER": "none"}) as shop:
-            shop.get("/checkout/7")  # the first request also opens the connection
-            shop.get("/checkout/8?country=ch")
-        found = until(lambda: len(traces := server.traces("shop")) == 2 and traces)
-        slow = max(found, key=lambda trace: trace["spans"][0]["startTime"])["traceID"]
-        server.trace(slow, sum(SPANS.values()))
-        with browser.page(server.ui_url, size=(1300, 1050)) as page:
-            page.goto(f"{server.ui_url}/trace/{slow}")
-            names = page.locator(".endpoint-name")
-            names.get_by_text("sign_receipt").wait_for()
-            shown = Counter(name.strip() for name in names.all_inner_texts())
-            page.screenshot(path=tmp_path / "jaeger.png")  # as in docs/images
-    assert shown == {name: count for (_, name, _), count in SPANS.items()}
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_jaeger_has_every_attribute_event_link_and_status_in_the_programs_file(stack, tmp_path, protocol):
+    source = """
+        import contextlib, sys
+        from opentelemetry.trace import Link, SpanKind, StatusCode
+        from otelprof import ProfilingRegion, TracingSession
+
+        values = {"text": "é\\n", "int": -(2**40), "real": 0.25, "bool": False, "list": [1, 2]}
+        with TracingSession("run.otlp", endpoint=sys.argv[1], enabled=True, close_timeout=60):
+            with ProfilingRegion("produce", attributes=values, kind=SpanKind.PRODUCER) as first:
+                first.add_event("sent", values)
+                first.set_status(StatusCode.OK)
+                with ProfilingRegion("pass", new_trace=True):
+                    pass
+                with contextlib.suppress(KeyError), ProfilingRegion("consume", links=[Link(first.context)]):
+                    raise KeyError("gone")
+    """
+    jaeger, collector = start_jaeger(stack), start_collector(stack)
+    run_python(tmp_path, source, collector.urls[protocol], env=collector.env(protocol))
+    recorded = read_spans(tmp_path / "run.otlp")
+    assert [sum(len(getattr(span, part)) for span in recorded) for part in ("events", "links")] == [2, 2]
+    assert_all_in_jaeger(jaeger, recorded)
 
 
-def test_metrics_pass_a_real_collector_when_the_services_are_stopped():
-    with receiver() as backend, rotel(backend.url) as collector:
-        with example(collector.env("grpc")) as shop:
-            assert [shop.get(f"/checkout/7?country={name}").status_code for name in ("de", "atlantis")] == [200, 502]
-
-        def errors():
-            return {
-                (metric.resource["service.name"], point.attributes[0].value.string_value): point.as_int
-                for metric in backend.metrics()
-                if metric.name == "otelprof.region.errors"
-                for point in metric.sum.data_points
-                if point.as_int
-            }
-
-        failed = [("shop", "checkout"), ("shop", "fetch_price"), ("pricing", "price_basket"), ("pricing", "tax_rate")]
-        until(lambda: errors() == dict.fromkeys(failed, 1))
-        until(lambda: {"shop.orders", "http.server.duration"} <= {metric.name for metric in backend.metrics()})
-
-
-def test_every_panel_has_data_and_a_slow_exemplar_leads_to_its_trace(tmp_path):
-    ports = dict(zip(("shop", "pricing", "hardware"), free_ports(3), strict=True))
-    settings = {"OTELPROF_PROCESS_COUNTERS": "1", "OTELPROF_THRESHOLD": "100us"}
-    shop_env, pricing_env = ({"OTELPROF_PROMETHEUS_PORT": str(ports[name])} for name in ("shop", "pricing"))
+def test_the_load_generator_orders_until_it_is_stopped(stack):
+    prometheus, collector = start_prometheus(stack), start_collector(stack)
     with (
-        prometheus(tmp_path, **ports) as metrics,
-        jaeger() as traces,
-        running(write_program(tmp_path, HARDWARE), ports["hardware"]),
-        example(traces.bridge.env | settings, shop_env, pricing_env) as shop,
+        example(collector.env() | {"OTEL_METRIC_EXPORT_INTERVAL": "200"}) as shop,
         running("load.py", shop.base_url) as load,
     ):
-        give_up_at = time.monotonic() + 90
-        while (empty := without_data(metrics, "10s")) and time.monotonic() < give_up_at:
-            for country in ("ch", "atlantis"):
-                shop.get("/checkout/7", params={"country": country})
-        assert empty == set()
-        slow_trace(metrics, traces.ui_url)
-        until(lambda: metrics.query('shop_orders_total{country="de"}'))  # only load.py orders from there
+        until(lambda: prometheus.query('shop_orders_total{country="de"} > 4'))
         assert load.poll() is None

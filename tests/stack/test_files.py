@@ -11,17 +11,12 @@ import pytest
 import yaml
 
 from tests.support import tools
+from tests.support.compose import LISTENING
 from tests.support.grafana import DASHBOARDS, type_errors
 from tests.support.prometheus import promtool
 
 DEPLOY = tools.ROOT / "deploy"
-LISTENING = {
-    "collector": {4317, 4318},
-    "jaeger": {4317, 16686},
-    "prometheus": {9090},
-    "pricing": {8001},
-    "shop": {8000},
-}
+PORTS = LISTENING | {"pricing": (8001,), "shop": (8000,)}
 
 
 def compose(*flags):
@@ -59,9 +54,9 @@ def test_ports_are_distinct_and_on_loopback(services):
 
 def test_every_file_that_is_named_exists(services):
     binds = [mount for service in services.values() for mount in service.get("volumes", ()) if mount["type"] == "bind"]
-    assert len(binds) == 5
+    assert len(binds) == 6
     assert all(Path(mount["source"]).exists() and mount["read_only"] for mount in binds)
-    for name in ("collector", "prometheus"):
+    for name in ("collector", "jaeger", "prometheus"):
         assert on_host(services[name], services[name]["command"][0].partition("=")[2]).is_file()
     grafana = services["grafana"]
     assert on_host(grafana, grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]).is_file()
@@ -87,26 +82,23 @@ def test_each_address_names_a_service_and_a_port_that_it_listens_on(services):
     for address in addresses:
         parts = urlsplit(address if "//" in address else f"//{address}")
         assert parts.hostname in services
-        assert parts.port in LISTENING[parts.hostname]
-    for pipeline in collector["service"]["pipelines"].values():
-        assert all(set(names) <= collector[role].keys() for role, names in pipeline.items())
+        assert parts.port in PORTS[parts.hostname]
 
 
 def test_exemplars_lead_to_jaeger():
     sources = {source["uid"]: source for source in load("grafana/datasources/otelprof.yml")["datasources"]}
-    outside, inside = sources["prometheus"]["jsonData"]["exemplarTraceIdDestinations"]
-    assert outside["name"] == inside["name"] == "trace_id"
-    assert outside["url"] == "http://localhost:16686/trace/$${__value.raw}"
-    assert sources[inside["datasourceUid"]]["type"] == "jaeger"
+    [link] = sources["prometheus"]["jsonData"]["exemplarTraceIdDestinations"]
+    assert (link["name"], link["url"]) == ("trace_id", "http://localhost:16686/trace/$${__value.raw}")
+    assert "datasourceUid" not in link
 
 
 def test_promtool_accepts_the_configuration():
     done = promtool("check", "config", DEPLOY / "prometheus/prometheus.yml")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "3 rules found" in done.stdout
+    assert "4 rules found" in done.stdout
 
 
-def test_alerts_fire_on_loss_and_only_then():
+def test_alerts_fire_on_loss_and_clear_after_it():
     done = promtool("test", "rules", Path(__file__).with_name("alert_cases.yml"))
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -46,23 +46,41 @@ def type_errors(folder, *dashboards):
     return f"{done.returncode}: {done.stdout}{done.stderr}" if done.returncode else ""
 
 
-def expand(dashboard, text, rate_interval):
-    """A query as Grafana sends it, with every variable at "All"."""
+def expand(dashboard, text, rate_interval, **chosen):
+    """A query as Grafana sends it. Variables that are not `chosen` are at "All"; `$1` is no variable."""
     values = {variable["name"]: variable.get("allValue") for variable in dashboard["templating"]["list"]}
-    values |= {"__rate_interval": rate_interval, "__range": "15m"}
-    return re.sub(r"\$(\w+)", lambda found: values[found[1]], text)
+    values |= {"__rate_interval": rate_interval, "__range": "15m"} | chosen
+    return re.sub(r"\$([a-z_]+)", lambda found: values[found[1]], text)
+
+
+def choices(prometheus, dashboard, **chosen):
+    """What each of the dashboard's query variables offers."""
+    offered = {}
+    for variable in dashboard["templating"]["list"]:
+        if variable["type"] == "query":
+            query = expand(dashboard, variable["query"], "", **chosen)
+            selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
+            offered[variable["name"]] = set(prometheus.get(f"label/{label}/values", **{"match[]": selector}))
+    return offered
+
+
+def shown(prometheus, title, at, rate_interval, **chosen):
+    """The values of the panel's series at one time, by their legends."""
+    [(dashboard, panel)] = [(d, panel) for d in DASHBOARDS.values() for panel in d["panels"] if panel["title"] == title]
+    series = [
+        (target["legendFormat"].replace("{{", "{").replace("}}", "}").format(**labels), value)
+        for target in panel["targets"]
+        for labels, value in prometheus.query(expand(dashboard, target["expr"], rate_interval, **chosen), time=at)
+    ]
+    assert len(dict(series)) == len(series), series
+    return dict(series)
 
 
 def without_data(prometheus, rate_interval):
     """The titles of the panels, and the names of the variables, for which Prometheus has nothing."""
     empty = set()
     for dashboard in DASHBOARDS.values():
-        for variable in dashboard["templating"]["list"]:
-            if variable["type"] == "query":
-                query = expand(dashboard, variable["query"], rate_interval)
-                selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
-                if not prometheus.get(f"label/{label}/values", **{"match[]": selector}):
-                    empty.add(f"${variable['name']}")
+        empty |= {f"${name}" for name, offered in choices(prometheus, dashboard).items() if not offered}
         for panel in dashboard["panels"]:
             for target in panel["targets"]:
                 if not _has_data(prometheus, target, expand(dashboard, target["expr"], rate_interval)):

@@ -17,9 +17,6 @@ from tests.support.receivers import free_ports
 
 OPENMETRICS = "application/openmetrics-text; version=1.0.0"
 
-# Old versions object to any type's name in a metric's name; later ones only to its own type, and this one is a gauge.
-_OBSOLETE_LINT = "otelprof_counter metric name should not include type 'counter'"
-
 
 class Exposition:
     """Parsed strictly, if it is OpenMetrics."""
@@ -50,7 +47,7 @@ def promtool(*args, text=None):
 
 def lint(text):
     """What `promtool check metrics` objects to."""
-    return [line for line in promtool("check", "metrics", text=text).stderr.splitlines() if line != _OBSOLETE_LINT]
+    return promtool("check", "metrics", text=text).stderr.splitlines()
 
 
 @dataclass(frozen=True)
@@ -65,14 +62,23 @@ class Prometheus:
             assert error.code == 503, f"{parameters}: {error.read().decode()}"  # 503: still starting
             raise
 
-    def query(self, expression):
+    def query(self, expression, **parameters):
         """Each series' labels and value."""
-        return [
-            (series["metric"], float(series["value"][1])) for series in self.get("query", query=expression)["result"]
-        ]
+        found = self.get("query", query=expression, **parameters)["result"]
+        return [(series["metric"], float(series["value"][1])) for series in found]
 
     def exemplars(self, expression):
         return [one for series in self.get("query_exemplars", query=expression) or () for one in series["exemplars"]]
+
+
+def start_prometheus(stack, **ports):
+    """The stack's server, which also scrapes each keyword's loopback port as the job of that name."""
+    targets = [{"targets": [f"127.0.0.1:{port}"], "labels": {"job": job}} for job, port in ports.items()]
+    stack.file("prometheus", "/etc/prometheus/targets.yml").write_text(json.dumps(targets))
+    stack.start("prometheus")
+    server = Prometheus(stack.url("prometheus", 9090))
+    until(lambda: server.query("vector(1)"))
+    return server
 
 
 @contextmanager
@@ -88,6 +94,7 @@ def prometheus(folder, **ports):
         f"--storage.tsdb.path={folder / 'tsdb'}",
         f"--web.listen-address=127.0.0.1:{port}",
         "--enable-feature=exemplar-storage",
+        "--scrape.discovery-reload-interval=100ms",
     ]
     with (folder / "prometheus.log").open("w") as log, subprocess.Popen(command, stderr=log) as process:
         try:

@@ -23,4 +23,4 @@ def missing(what):
 
 
 def program(name):
-    return shutil.which(name) or shutil.which(name, path=ROOT / ".tools/bin") or missing(name)
+    return shutil.which(name, path=ROOT / ".tools/bin") or shutil.which(name) or missing(name)

@@ -9,12 +9,11 @@ datasources:
     isDefault: true
     jsonData:
       timeInterval: 10s # how often otelprof pushes, and Prometheus scrapes
+      # A link by datasourceUid would send a TraceQL query, which the Jaeger data source ignores.
       exemplarTraceIdDestinations:
         - name: trace_id
           url: http://localhost:16686/trace/$${__value.raw}
           urlDisplayLabel: Open in Jaeger
-        - name: trace_id
-          datasourceUid: jaeger
 
   - name: Jaeger
     uid: jaeger

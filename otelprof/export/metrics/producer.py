@@ -52,9 +52,10 @@ def metrics_of(totals: Totals) -> list[Metric]:
         return Sum(points(values), _CUMULATIVE, is_monotonic=True)
 
     def durations(name: str, region: RegionTotals) -> HistogramDataPoint:
+        # Prometheus files pushed exemplars under their buckets in one ascending pass.
         exemplars = [
             Exemplar({}, kept.duration_ns / 1e9, kept.time_ns, kept.span_id, kept.trace_id)
-            for kept in (region.exemplars.values() if with_exemplars else ())
+            for _, kept in (sorted(region.exemplars.items()) if with_exemplars else ())
         ]
         seconds = region.sum_ns / 1e9
         return HistogramDataPoint(

@@ -13,7 +13,8 @@ def read_source(source: Source) -> None:
     with ExitStack() as stack:
         source.open(stack)
         if not source.head:
-            raise NotATrace(f"{source.name}: the file is empty")
+            cause = "it ends before one whole trace record" if source.packing_was_cut else "the file is empty"
+            raise NotATrace(f"{source.name}: {cause}")
         if is_perfetto(source.head):
             raise NotATrace(
                 f"{source.name}: a Perfetto trace can only be viewed (`otelprof view`); "
@@ -23,7 +24,7 @@ def read_source(source: Source) -> None:
         reader = ProtobufReader(source, framing) if framing else JsonReader(source)
         try:
             reader.read()
-            if source.gzip_was_cut:
+            if source.packing_was_cut:
                 raise CutShort
         except CutShort:
             if not reader.recognised:

@@ -1,4 +1,4 @@
-"""One input as a stream of bytes, with gzip undone."""
+"""One input as a stream of bytes, with gzip and zstd undone."""
 
 import gzip
 import sys
@@ -12,9 +12,14 @@ from typing import cast
 from otelprof.offline._inputs import STANDARD_INPUT
 from otelprof.offline._model import Trace, TraceError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _HEAD_SIZE = 1 << 16
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _UNREADABLE = {
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\xfd7zXZ\0": "compressed with xz",
     b"BZh91AY": "compressed with bzip2",
     b"PK\3\4": "a zip archive",
@@ -43,13 +48,33 @@ class _Replaying:
         return data + self._read(size - len(data)) if len(data) < size else data
 
 
+class _WithoutLengths:
+    """The Collector compresses each message by itself, after four bytes of length. The rest is a zstd stream."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+        self._left = 0
+
+    def read(self, size: int) -> bytes:
+        if not self._left:
+            if not (length := self._read(4)):
+                return b""
+            self._left = int.from_bytes(length, "big")
+            if not self._left and len(length) == 4:
+                raise zstd.ZstdError("there are zeros where a message should start")
+        if not (data := self._read(min(size, self._left))):
+            raise EOFError
+        self._left -= len(data)
+        return data
+
+
 class Source:
     def __init__(
         self, path: Path, trace: Trace, parent: tuple[bytes, bytes] | None, count_bytes: Callable[[int], None]
     ) -> None:
         self.path, self.trace, self.parent = path, trace, parent
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
-        self.gzip_was_cut = self.has_chrome_slices = False
+        self.packing_was_cut = self.has_chrome_slices = False
         self._count_bytes = count_bytes
 
     def open(self, stack: ExitStack) -> None:
@@ -61,25 +86,30 @@ class Source:
             return data
 
         stream = _Replaying(read_file)
-        if stream.head.startswith(b"\x1f\x8b"):
-            self._unzipped = stack.enter_context(gzip.GzipFile(fileobj=cast(BufferedIOBase, stream)))
-            stream = _Replaying(self._read_gzip)
+        if stream.head.startswith(_GZIP):
+            stream = self._unpacked("gzip", stack.enter_context(gzip.GzipFile(fileobj=cast(BufferedIOBase, stream))))
+        if _ZSTD in (stream.head[:4], stream.head[4:8]):
+            frames = stream if stream.head.startswith(_ZSTD) else _WithoutLengths(stream.read)
+            stream = self._unpacked("zstd", stack.enter_context(zstd.ZstdFile(cast(BufferedIOBase, frames))))
         self.head, self.read = stream.head, stream.read
         for magic, kind in _UNREADABLE.items():
-            if magic in (self.head[: len(magic)], self.head[4 : 4 + len(magic)]):  # the Collector puts a length first
-                raise NotATrace(f"{self.name}: it is {kind}; unpack it first (only gzip is read directly)")
+            if self.head.startswith(magic):
+                raise NotATrace(f"{self.name}: it is {kind}; unpack it first (only gzip and zstd are read directly)")
 
-    def _read_gzip(self, size: int) -> bytes:
-        data = bytearray()
-        try:
-            while len(data) < size and (part := self._unzipped.read1(min(size - len(data), 1 << 20))):
-                data += part
-        except EOFError:
-            self.gzip_was_cut = True
-        except (gzip.BadGzipFile, zlib.error) as error:
-            place = f"byte {self._unzipped.tell():,} unpacked"
-            raise TraceError(f"{self.name}, {place}: the gzip data is damaged ({error})") from None
-        return bytes(data)
+    def _unpacked(self, kind: str, file: BufferedIOBase) -> _Replaying:
+        def read(size: int) -> bytes:
+            data = bytearray()
+            try:
+                while len(data) < size and (part := file.read1(min(size - len(data), 1 << 20))):
+                    data += part
+            except EOFError:
+                self.packing_was_cut = True
+            except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+                place = f"byte {file.tell():,} unpacked"
+                raise TraceError(f"{self.name}, {place}: the {kind} data is damaged ({error})") from None
+            return bytes(data)
+
+        return _Replaying(read)
 
     def warn(self, message: str) -> None:
         self.trace.warnings.append(f"{self.name}: {message}")
