@@ -222,6 +222,8 @@ def test_a_real_collector_passes_on_just_what_the_file_holds(tmp_path, protocol)
         assert run_python(tmp_path, SOLVER, real.urls[protocol]).stderr == ""
         until(lambda: len(behind.spans()) == 4)
     recorded = spans_in((tmp_path / "run.otlp").read_bytes())
+    for span in recorded:
+        span.status.SetInParent()  # the Collector writes an empty status where there is none
     assert {span.name: span for span in behind.spans()} == {span.name: span for span in recorded}
 
 

@@ -38,4 +38,6 @@ def test_a_real_collector_accepts_it(tmp_path):
         run_cli(tmp_path, "demo", "--endpoint", collector.urls["http/protobuf"])
         recorded = read_spans(tmp_path / "otelprof-demo.otlp")
         until(lambda: len(sink.spans()) >= len(recorded))
+    for span in recorded:
+        span.status.SetInParent()  # the Collector writes an empty status where there is none
     assert {span.span_id: span.message for span in sink.spans()} == {span.span_id: span.message for span in recorded}

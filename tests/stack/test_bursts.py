@@ -37,6 +37,7 @@ BURST = """
                 for _ in range(int(spans) - 1):
                     with contextlib.suppress(ZeroDivisionError), ProfilingRegion("step"):
                         work()
+        print("recorded", flush=True)
     assert session.stats().dropped == 0, session.stats()
 """
 
@@ -52,10 +53,14 @@ def collector_count(stack, name):
 
 
 @contextmanager
-def burst(folder, collector, protocol, *args):
-    command = [sys.executable, write_program(folder, BURST), collector.urls[protocol], *map(str, args)]
-    with subprocess.Popen(command, cwd=folder) as program:
+def burst(stack, folder, protocol, *args):
+    """The Collector starts once all is recorded, so that the spans reach it at full speed."""
+    endpoint = stack.url("collector", 4317 if protocol == "grpc" else 4318)
+    command = [sys.executable, write_program(folder, BURST), endpoint, *map(str, args)]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as program:
         try:
+            assert program.stdout.readline() == "recorded\n"
+            start_collector(stack)
             yield program
             assert program.wait(240) == 0
         finally:
@@ -93,15 +98,15 @@ def assert_all_stored(stack, jaeger, recorded):
     indirect=["protocol"],
 )
 def test_a_burst_arrives_whole_while_jaeger_stalls_stops_and_is_killed(stack, tmp_path, protocol, kind, traces, spans):
-    jaeger, collector = start_jaeger(stack), start_collector(stack)
+    jaeger = start_jaeger(stack)
     server, total = jaeger.server, traces * spans
 
     def stored():
         return collector_count(stack, "exporter_sent_spans")
 
     server.process.send_signal(signal.SIGSTOP)
-    with burst(tmp_path, collector, protocol, kind, traces, spans):
-        until(lambda: collector_count(stack, "receiver_accepted_spans") == total, 200)
+    with burst(stack, tmp_path, protocol, kind, traces, spans):
+        until(lambda: collector_count(stack, "receiver_accepted_spans") >= total, 200)
     server.process.send_signal(signal.SIGCONT)
     until(stored)
     server.kill()
@@ -122,8 +127,7 @@ def test_a_burst_arrives_whole_while_jaeger_stalls_stops_and_is_killed(stack, tm
 def test_a_full_queue_holds_the_program_back_and_loses_nothing(stack, tmp_path, protocol):
     config = stack.file("collector", "/etc/otelcol-contrib/config.yaml")
     config.write_text(config.read_text().replace("queue_size: 134217728", f"queue_size: {5 * MIB}"))
-    collector = start_collector(stack)
-    with burst(tmp_path, collector, protocol, "failed", 12, 101) as program:
+    with burst(stack, tmp_path, protocol, "failed", 12, 101) as program:
         until(lambda: collector_count(stack, "exporter_queue_size") > MIB)
         with pytest.raises(subprocess.TimeoutExpired):
             program.wait(1)

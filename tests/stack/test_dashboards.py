@@ -16,7 +16,7 @@ import pytest
 from otelprof.offline import load
 from tests.support import tools
 from tests.support.collectors import start_collector, start_jaeger
-from tests.support.grafana import DASHBOARDS, choices, shown
+from tests.support.grafana import DASHBOARDS, choices, shown, without_data
 from tests.support.programs import until, write_program
 from tests.support.prometheus import start_prometheus
 from tests.support.receivers import free_ports
@@ -282,7 +282,7 @@ def check_collector_panels(scene):
 
 
 def test_the_dashboards_show_what_was_recorded(scene):
-    """One test, since the scene takes two scrape intervals to set up and each xdist worker would repeat that."""
+    """One test, since the scene takes two scrape intervals to set up."""
     for job in JOBS:
         check_panels(scene, job)
         check_names_and_variables(scene, job)
@@ -290,3 +290,4 @@ def test_the_dashboards_show_what_was_recorded(scene):
     check_heat_map_of_pushed_and_scraped_jobs(scene)
     check_hardware_ratios(scene)
     check_collector_panels(scene)
+    until(lambda: not without_data(scene.prometheus, "5m"))  # as range queries too

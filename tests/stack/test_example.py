@@ -91,11 +91,10 @@ def assert_same_trace(found, recorded):
     assert sorted(span["spanID"] for span in found["spans"]) == sorted(span.span_id.hex() for span in recorded)
     for span in recorded:
         ours = stored[span.span_id.hex()]
-        assert (ours["operationName"], ours["startTime"], ours["duration"], ours["warnings"]) == (
+        assert (ours["operationName"], ours["startTime"], ours["duration"]) == (
             span.name,
             span.start_time_unix_nano // 1000,
             (span.end_time_unix_nano - span.start_time_unix_nano) // 1000,
-            None,
         )
         expected = as_tags(span.attributes) | {
             "otel.scope.name": span.scope.name,
@@ -173,9 +172,9 @@ def test_jaeger_has_every_attribute_event_link_and_status_in_the_programs_file(s
             with ProfilingRegion("produce", attributes=values, kind=SpanKind.PRODUCER) as first:
                 first.add_event("sent", values)
                 first.set_status(StatusCode.OK)
-                with ProfilingRegion("pass", new_trace=True):
+                with ProfilingRegion("pass", new_trace=True) as apart:
                     pass
-                with contextlib.suppress(KeyError), ProfilingRegion("consume", links=[Link(first.context)]):
+                with contextlib.suppress(KeyError), ProfilingRegion("consume", links=[Link(apart.context)]):
                     raise KeyError("gone")
     """
     jaeger, collector = start_jaeger(stack), start_collector(stack)

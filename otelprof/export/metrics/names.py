@@ -65,7 +65,9 @@ def family_of(metric: Metric) -> Family:
 @lru_cache(maxsize=1024)
 def label_name(key: str) -> str:
     name = re.sub(r"[^a-zA-Z0-9]", "_", key)
-    return f"key_{name}" if not name or name[0].isdigit() or name.startswith("__") else name
+    if not name or name[0].isdigit() or name.startswith("__"):
+        return f"key_{name}"
+    return f"key{name}" if name.startswith("_") else name
 
 
 def without_clashes(scopes: Iterable[ScopeMetrics]) -> Iterator[tuple[Family, Metric]]:
