@@ -92,6 +92,7 @@ def assert_all_stored(stack, jaeger, recorded):
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("protocol", "kind", "traces", "spans"),
     [("http/protobuf", "plain", 400, 500), ("grpc", "failed", 50, 101)],
