@@ -205,7 +205,7 @@ def test_workers_that_start_after_the_spool_folder_was_deleted(tmp_path, output)
     """.strip()
     source = program(output, during=workers, after="os.wait(); os.wait(); record(1, 'last')")
     outcome(run_python(tmp_path, source))
-    assert Counter(span.name for span in load(tmp_path / output).spans()) == {
+    assert Counter(span.name for *_, span in load(tmp_path / output).spans()) == {
         "step": 31_000,
         "worker": 20_000,
         "last": 1,

@@ -5,7 +5,7 @@ import json
 from tests.support.programs import run_python
 
 INTERRUPTED = """
-    import json, os, pathlib, signal, subprocess, sys, time
+    import inspect, json, os, pathlib, signal, subprocess, sys, time
     from otelprof import ProfilingRegion, TracingSession
 
     def traces():
@@ -18,10 +18,11 @@ INTERRUPTED = """
         }
 
     def interrupt_at(count):
-        # Python looks for signals when a function starts.
+        # Python looks for signals when a function starts. Generators are left out, as closing one ignores errors.
         def on_call(frame, event, _):
             nonlocal count
-            if event == "call" and frame.f_globals["__name__"].startswith("otelprof"):
+            is_ours = frame.f_globals["__name__"].startswith("otelprof")
+            if event == "call" and is_ours and not frame.f_code.co_flags & inspect.CO_GENERATOR:
                 if (count := count - 1) < 0:
                     raise KeyboardInterrupt
         sys.setprofile(on_call)
