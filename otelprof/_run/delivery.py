@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from otelprof import _notices
 from otelprof._guest import threads
@@ -31,10 +31,12 @@ _START_SECONDS = 1.0
 class Delivery:
     """Owns the trace file, a sender for each other sink, and the adopted spools."""
 
-    def __init__(self, member: Member, sinks: Mapping[int, SpanSink]) -> None:
+    def __init__(self, member: Member, sinks: Mapping[int, SpanSink], undo: ExitStack) -> None:
         self._member, self._ring, plan, run = member, member.ring, member.plan, member.run
         self._keeps_backlog = plan.keeps_backlog and run is not None and OTLP in sinks
         self.output = self._ring.drain = open_output(plan, run) if plan.output else None
+        if self.output:
+            undo.callback(self.output.close)
         self._inode = trace_file.inode_of(plan)
         self._senders = [
             Sender(index, sink, self._ring, keeps_backlog=self._keeps_backlog and index == OTLP)

@@ -1,7 +1,6 @@
 """File locks that last as long as their process, whatever descriptors it closes, and that no child inherits."""
 
 import fcntl
-import os
 from contextlib import suppress
 
 from otelprof._guest import threads
@@ -9,10 +8,10 @@ from otelprof._guest.descriptors import Descriptor
 
 
 class FileLock:
-    """An flock on a file of a run's folder, opened for the purpose."""
+    """An flock on a descriptor that was opened for the purpose, and that it takes over."""
 
-    def __init__(self, folder: Descriptor, name: str, *, create: bool = False) -> None:
-        self._file = Descriptor.open(name, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, folder=folder)
+    def __init__(self, file: Descriptor) -> None:
+        self._file = file
 
     def __enter__(self) -> "FileLock":
         return self

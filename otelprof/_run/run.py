@@ -35,13 +35,13 @@ class RunIsLocked(TimeoutError):
 
 
 class Run:
-    """One process's handle on a run's folder. Closing it gives up every lock that was taken through it."""
+    """One process's handle on a run's folder. Closing it closes every file, and gives up every lock, that came from it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._folder = Descriptor.open(path, _FOLDER_FLAGS)
         self._folder.reopen_from(path, _FOLDER_FLAGS)
-        self._locks: weakref.WeakValueDictionary[int, FileLock] = weakref.WeakValueDictionary()
+        self._opened: weakref.WeakValueDictionary[int, Descriptor] = weakref.WeakValueDictionary()
         self._last_archive = b""
         self._is_archive_stale = False
 
@@ -52,9 +52,9 @@ class Run:
         self.close()
 
     def close(self) -> None:
-        for reference in self._locks.valuerefs():
-            if lock := reference():
-                lock.close()
+        for reference in self._opened.valuerefs():
+            if file := reference():
+                FileLock(file).close()
         self._folder.close()
 
     @contextmanager
@@ -66,12 +66,10 @@ class Run:
             yield
 
     def lock(self, name: str, *, create: bool = False) -> FileLock:
-        lock = FileLock(self._folder, name, create=create)
-        self._locks[id(lock)] = lock
-        return lock
+        return FileLock(self.open(name, os.O_RDONLY if name == "." else os.O_RDWR | (os.O_CREAT if create else 0)))
 
     def is_held(self, name: str) -> bool:
-        with suppress(FileNotFoundError), FileLock(self._folder, name) as lock:
+        with suppress(FileNotFoundError), self.lock(name) as lock:
             return lock.is_held_elsewhere()
         return False
 
@@ -81,7 +79,9 @@ class Run:
         return False
 
     def open(self, name: str, flags: int = os.O_RDWR) -> Descriptor:
-        return Descriptor.open(name, flags, folder=self._folder)
+        file = Descriptor.open(name, flags, folder=self._folder)
+        self._opened[id(file)] = file
+        return file
 
     def has(self, name: str) -> bool:
         return os.access(name, os.F_OK, dir_fd=self._folder.fileno())

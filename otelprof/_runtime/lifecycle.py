@@ -4,7 +4,9 @@ import atexit
 import multiprocessing
 import os
 import threading
+import traceback
 from contextlib import ExitStack, suppress
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from otelprof import _notices
@@ -52,6 +54,7 @@ def open_session(settings: Settings, sdk_parts: tuple[Any, Any, Any]) -> "Pipeli
             close(here.pipeline)
         try:
             with ExitStack() as undo:
+                undo.push(_drop_locals)
                 _check_descriptors()
                 _notices.forget()
                 here.session, here.owns_pipeline = _open_for_session(here, undo, settings, inherited, sdk_parts), True
@@ -139,6 +142,11 @@ def close(pipeline: "Pipeline") -> None:
             pipeline.release()
         finally:
             _forget(here, pipeline)
+
+
+def _drop_locals(_type: object, _error: object, trace: TracebackType | None) -> None:
+    """A notebook keeps the traceback, and with it any file that was being opened just then."""
+    traceback.clear_frames(trace)
 
 
 def _check_descriptors() -> None:

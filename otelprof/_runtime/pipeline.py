@@ -53,7 +53,7 @@ class Pipeline:
         resource = self.tracing.encoded_resource()
         fed = sum(1 << index for index in sinks) | (1 << FILE if plan.output else 0)
         self.member = Member(plan, resource, fed, undo, is_child=is_child, is_session=is_session)
-        self.delivery = Delivery(self.member, sinks)
+        self.delivery = Delivery(self.member, sinks, undo)
         undo.callback(self.delivery.release, 0)
         self.recorder = Recorder(self.member.ring, self.member.plan.epoch_offset)
         self.recorder.pipeline = self

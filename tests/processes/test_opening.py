@@ -5,7 +5,7 @@ import json
 from tests.support.programs import run_python
 
 INTERRUPTED = """
-    import inspect, json, os, pathlib, signal, subprocess, sys, time
+    import inspect, json, os, pathlib, signal, subprocess, sys, time, traceback
     from otelprof import ProfilingRegion, TracingSession
 
     def traces():
@@ -21,7 +21,7 @@ INTERRUPTED = """
         # Python looks for signals when a function starts. Generators are left out, as closing one ignores errors.
         def on_call(frame, event, _):
             nonlocal count
-            is_ours = frame.f_globals["__name__"].startswith("otelprof")
+            is_ours = frame.f_globals.get("__name__", "").startswith("otelprof")
             if event == "call" and is_ours and not frame.f_code.co_flags & inspect.CO_GENERATOR:
                 if (count := count - 1) < 0:
                     raise KeyboardInterrupt
@@ -51,7 +51,7 @@ INTERRUPTED = """
             break
         except KeyboardInterrupt as error:
             kept.append(error)  # with its frames, as a notebook does
-        assert settled() == before, (count, traces(), before, __import__("traceback").format_exception(kept[-1]))
+        assert settled() == before, (count, traces(), before, traceback.format_exception(kept[-1])[-5:])
         if count % 10 == 0:
             record()
     session.close()
