@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from otelprof import _notices
 from otelprof._run import directory, launcher, trace_file
-from otelprof._run.plan import Plan, with_tag
+from otelprof._run.plan import Plan
+from otelprof._run.ranks import with_tag
 from otelprof._run.run import SESSIONS, Run
 
 KEEP_DAYS = 7

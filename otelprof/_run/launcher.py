@@ -1,32 +1,10 @@
-"""What started this process: a parallel launcher, or a parent that keeps a pool of workers."""
+"""What started this process: a parent that keeps a pool of workers, or multiprocessing."""
 
 import os
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
-# The innermost launcher first: torchrun and mpirun both run inside Slurm jobs.
-_RANK_VARIABLES = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-)
 _FORKED_WITHOUT_EXEC = 0x40
-
-
-class Rank(NamedTuple):
-    rank: int
-    size: int
-
-
-def find_rank() -> Rank | None:
-    for variables in _RANK_VARIABLES:
-        rank, size = (os.environ.get(variable, "").strip() for variable in variables)
-        if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
-            return Rank(int(rank), int(size))
-    return None
 
 
 def find_patron() -> str | None:

@@ -4,12 +4,12 @@ import dataclasses
 import hashlib
 import json
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from otelprof._run import clock, launcher
+from otelprof._run.ranks import expand, find_rank
 from otelprof.settings import SETTINGS, Settings, is_switched_off
 
 PLAN_VERSION = 1
@@ -56,12 +56,12 @@ class Plan:
 
     def is_for_this_process(self) -> bool:
         """False where a launcher has carried it to another host or rank, which needs a run of its own."""
-        rank = launcher.find_rank()
-        return self.host == os.uname().nodename and (rank is None or rank.size == 1 or rank.rank == self.rank)
+        rank = find_rank()
+        return self.host == os.uname().nodename and (rank is None or not rank.may_have_peers or rank.rank == self.rank)
 
 
 def make_plan(settings: Settings, root: Path | None, lineage: str, otlp: tuple[str, str] | None, service: str) -> Plan:
-    run_id, patron, rank = os.urandom(16).hex(), launcher.find_patron(), launcher.find_rank()
+    run_id, patron, rank = os.urandom(16).hex(), launcher.find_patron(), find_rank()
     output = expand(settings.filename) if settings.filename else None
     if output:
         meeting: object = os.path.realpath(output)
@@ -86,18 +86,3 @@ def make_plan(settings: Settings, root: Path | None, lineage: str, otlp: tuple[s
         patron=patron,
         overrules_off=is_switched_off(),
     )
-
-
-def expand(filename: str) -> str:
-    """Fills in {rank}, {pid} and {host}. Ranks that would share a file each get their own."""
-    rank = launcher.find_rank()
-    if rank and rank.size > 1 and "{rank}" not in filename and "{pid}" not in filename:
-        filename = with_tag(filename, "{rank}")
-    values = {"rank": str(rank.rank if rank else 0), "pid": str(os.getpid()), "host": os.uname().nodename}
-    filled = re.sub(r"\{(rank|pid|host)\}", lambda found: values[found[1]], filename)
-    return str(Path(os.path.expanduser(filled)).absolute())  # noqa: PTH111 (Path's raises for an unknown user)
-
-
-def with_tag(filename: str, tag: str) -> str:
-    stem, _, suffix = filename.rpartition(".")
-    return f"{stem}.{tag}.{suffix}"

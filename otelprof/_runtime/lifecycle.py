@@ -17,7 +17,8 @@ from otelprof._errors import OtelprofError
 from otelprof._regions.context import SHARES_CONTEXT, watch_collections
 from otelprof._regions.recorder import process
 from otelprof._run import directory, joining, launcher, locks, trace_file
-from otelprof._run.plan import Plan, expand, make_plan, with_tag
+from otelprof._run.plan import Plan, make_plan
+from otelprof._run.ranks import expand, find_rank, with_tag
 from otelprof._runtime import children, terminate
 from otelprof.settings import RUN_VARIABLE, SettingError, Settings, is_sdk_disabled, is_switched_off
 
@@ -187,7 +188,7 @@ def _is_same_run(settings: Settings, inherited: Plan) -> bool:
 
 def _for_another_rank(plan: Plan) -> Settings:
     filename = plan.settings.filename
-    if filename and launcher.find_rank() is None and "{host}" not in filename:
+    if filename and find_rank() is None and "{host}" not in filename:
         filename = with_tag(filename, "{host}")
     return dataclasses.replace(plan.settings, filename=filename)
 

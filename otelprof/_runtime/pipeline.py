@@ -21,9 +21,10 @@ from otelprof._export.metrics import Metrics
 from otelprof._regions import phases
 from otelprof._regions.recorder import process
 from otelprof._regions.selection import Selection
-from otelprof._run import clock, departure, launcher
+from otelprof._run import clock, departure
 from otelprof._run.member import Member
 from otelprof._run.plan import Plan
+from otelprof._run.ranks import find_rank
 from otelprof._run.sender import OTLP, PROCESSORS
 from otelprof._run.sinks import Deadline, SpanSink
 from otelprof._run.totals import Totals
@@ -53,8 +54,8 @@ class Providers:
         sampler: Sampler | None = None,
         span_processors: Sequence[SpanProcessor] = (),
     ) -> None:
-        rank = launcher.find_rank()
-        ranks = {"otelprof.rank": rank.rank, "otelprof.world_size": rank.size} if rank else {}
+        rank = find_rank()
+        ranks = rank.attributes if rank else {}
         self.tracing = Tracing(
             settings, resource=resource, sampler=sampler, span_processors=span_processors, process_attributes=ranks
         )

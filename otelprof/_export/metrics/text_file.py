@@ -11,7 +11,7 @@ from otelprof._export.metrics.collector import registry_of
 from otelprof._export.metrics.instruments import Instruments
 from otelprof._export.metrics.periodic import Destination
 from otelprof._export.metrics.producer import TotalsProducer
-from otelprof._run.plan import expand
+from otelprof._run.ranks import expand
 from otelprof._run.sinks import Deadline
 
 

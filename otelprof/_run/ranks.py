@@ -1,0 +1,88 @@
+"""This process's rank in a parallel job, and the file names that keep ranks apart."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from otelprof import _notices
+
+# Each launcher's variables for the rank and the size. The innermost comes first: torchrun and mpirun run inside jobs.
+_LAUNCHERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PMI_ID", None),
+    ("PMIX_RANK", None),
+    ("PALS_RANKID", None),
+    ("ALPS_APP_PE", None),
+    ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
+    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+)
+_FIRST_RESERVED_SLURM_STEP = 0xFFFFFFF0  # those of a batch script and of salloc's shell are above this
+
+
+class Rank(NamedTuple):
+    rank: int
+    size: int | None  # not every launcher gives it
+
+    @property
+    def may_have_peers(self) -> bool:
+        return self.size != 1
+
+    @property
+    def attributes(self) -> dict[str, int]:
+        """The rank and the size, as resource attributes."""
+        return {"otelprof.rank": self.rank} | ({} if self.size is None else {"otelprof.world_size": self.size})
+
+
+def find_rank() -> Rank | None:
+    """Reads the rank from the launcher's variables. Returns None outside a parallel job."""
+    found = [*(_read(*variables) for variables in _LAUNCHERS), _read_slurm()]
+    if torchrun := _read("RANK", "WORLD_SIZE"):
+        found.insert(len(found) if torchrun.size is None else 0, torchrun)  # alone, RANK may mean something else
+    ranks = [each for each in found if each]
+    # One launcher may set several families of variables, as srun sets PMIx's too, and give the size in only one.
+    sized = [each for each in ranks if each.rank == ranks[0].rank and each.size is not None]
+    return next(iter(sized or ranks), None)
+
+
+def expand(filename: str) -> str:
+    """Fills in {rank}, {pid} and {host}, and makes the path absolute. Ranks that would share a file get one each."""
+    rank = find_rank()
+    if rank is None and "{rank}" in filename:
+        _notices.warn(
+            f"no launcher gave this process a rank, so {{rank}} in {filename} is 0; if several processes write "
+            "there, set RANK in each, or use {host} and {pid}"
+        )
+    if rank and rank.may_have_peers and "{rank}" not in filename and "{pid}" not in filename:
+        filename = with_tag(filename, "{rank}")
+    values = {"rank": str(rank.rank if rank else 0), "pid": str(os.getpid()), "host": os.uname().nodename}
+    filled = re.sub(r"\{(rank|pid|host)\}", lambda found: values[found[1]], filename)
+    return str(Path(os.path.expanduser(filled)).absolute())  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def with_tag(filename: str, tag: str) -> str:
+    """Puts the tag before the suffix, if there is one: run.otlp becomes run.TAG.otlp."""
+    stem, dot, suffix = filename.rpartition(".")
+    return f"{stem}.{tag}.{suffix}" if dot and os.sep not in suffix else f"{filename}.{tag}"
+
+
+def _read(rank_variable: str, size_variable: str | None) -> Rank | None:
+    rank, size = _number_in(rank_variable), _number_in(size_variable) if size_variable else None
+    return None if rank is None or (size is not None and rank >= size) else Rank(rank, size)
+
+
+def _read_slurm() -> Rank | None:
+    """Reads the rank of one of srun's tasks. A job's own script has SLURM_PROCID=0 too, but is no rank."""
+    step = _number_in("SLURM_STEP_ID")
+    if step is not None and step >= _FIRST_RESERVED_SLURM_STEP:
+        return None
+    if _number_in("SLURM_STEP_NUM_TASKS") is not None:
+        return _read("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
+    return _read("SLURM_PROCID", "SLURM_NTASKS") if step is not None or _number_in("SLURM_PROCID") else None
+
+
+def _number_in(variable: str) -> int | None:
+    text = os.environ.get(variable, "").strip()
+    return int(text) if text.isdecimal() and len(text) <= 10 else None
