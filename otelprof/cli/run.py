@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 CONTEXT_SETTINGS = {"allow_interspersed_args": False, "ignore_unknown_options": True}
 
 DEFAULT_OUTPUT = "otelprof.otlp"
-_FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+_FORWARDED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
+_STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_OF_HANG_UP = {signal.SIGHUP, signal.SIGCONT}
+_OF_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_STOPPING, *_OF_HANG_UP}
+_FILTERS = ("regions", "exclude", "groups", "paused")
 
 
 def command(
@@ -41,6 +45,7 @@ def command(
         for variable in ("OTELPROF_OUTPUT", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
     )
     has_name = os.environ.get("OTEL_SERVICE_NAME") or "service.name=" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, the program's exit would go unseen
     # Blocked before any thread starts, so that they all come to the wait below.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
     # This process is the survivor that adopts the program's spool, however the program ends.
@@ -71,10 +76,28 @@ def _say_where(session: "TracingSession") -> None:
             f"sent {plural(sinks['otlp'].exported, 'span')} to the collector; for a file, put -o FILE before the script"
         )
     elif sinks:
-        _say(
-            f"no span reached {session.filename or 'the collector'}; mark the code with otelprof.ProfilingRegion, "
-            "and give its own TracingSession, if any, no filename"
-        )
+        _say(f"no span reached {session.filename or 'the collector'}; {_why_nothing(session)}")
+
+
+def _why_nothing(session: "TracingSession") -> str:
+    """Names the variables that may have left every region out. With none, the program may have no regions."""
+    from otelprof.settings import resolve
+
+    settings, filtered = resolve(), session.stats().filtered_by_cause
+    # These two are counted, so they are certain. The other filters leave no trace.
+    causes = {"threshold": settings.sources.get("threshold"), "sampling": "OTEL_TRACES_SAMPLER"}
+    if certain := [variable for cause, variable in causes.items() if filtered.get(cause) and variable]:
+        return f"every region was left out by {_with_values(certain)}; change or unset that"
+    if likely := [settings.sources[name] for name in _FILTERS if getattr(settings, name)]:
+        return f"no region got past {_with_values(likely)}; change or unset that"
+    return (
+        "mark the code with otelprof.ProfilingRegion, name the regions' groups, if any, in OTELPROF_GROUPS, "
+        "and give the program's own TracingSession, if any, no filename"
+    )
+
+
+def _with_values(variables: list[str]) -> str:
+    return " and ".join(f"{variable}={os.environ.get(variable, '')!r}" for variable in variables)
 
 
 def _say(message: str) -> None:
@@ -94,14 +117,30 @@ def _name_of(program: list[str]) -> str:
 
 
 def _wait(child: int) -> int:
+    """Passes signals on to the child until it ends, and returns its exit status."""
     while True:
         pid, status = os.waitpid(child, os.WNOHANG)
         if pid:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTSTP})  # converting the trace can take a while
             return os.waitstatus_to_exitcode(status)
         sent = signal.sigwaitinfo({*_FORWARDED, signal.SIGCHLD})
-        # The terminal's signals have no sender, and reach the child by themselves.
-        if sent.si_signo in _FORWARDED and sent.si_code <= 0 and sent.si_pid != child:
+        if sent.si_signo in _FORWARDED and _is_to_pass_on(sent, child):
             os.kill(child, sent.si_signo)
+        if sent.si_signo in _STOPPING and signal.SIGCONT not in signal.sigpending():
+            # The shell watches this process, so it must stop too.
+            signal.raise_signal(sent.si_signo)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {sent.si_signo})
+            signal.pthread_sigmask(signal.SIG_BLOCK, {sent.si_signo})
+
+
+def _is_to_pass_on(sent: "signal.struct_siginfo", child: int) -> bool:
+    """Returns whether the signal is meant for the program, and does not reach it by itself."""
+    if sent.si_code <= 0:  # sent by a process; a SIGPIPE or SIGXFSZ counts as sent by its victim
+        return sent.si_pid not in (child, os.getpid())
+    if sent.si_signo not in _OF_TERMINAL:
+        return sent.si_signo == signal.SIGALRM  # set before exec; the kernel's others are about this process alone
+    # A terminal signals a whole process group, except that only its session's leader hears of a hang-up.
+    return os.getpgid(child) != os.getpgrp() or (sent.si_signo in _OF_HANG_UP and os.getsid(0) == os.getpid())
 
 
 def _exit_like(status: int) -> None:
