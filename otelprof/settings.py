@@ -10,7 +10,7 @@ from numbers import Real
 from typing import Any
 from urllib.parse import urlsplit
 
-from otelprof import _notices
+from otelprof import _durations, _notices
 from otelprof._errors import OtelprofError
 
 __all__ = ["SettingError"]
@@ -24,7 +24,6 @@ TRACE_SUFFIXES = (".otlp", ".pftrace", ".perfetto-trace", ".json", ".jsonl")
 _BOOLEANS = dict.fromkeys(("1", "t", "true", "y", "yes", "on"), True) | dict.fromkeys(
     ("0", "f", "false", "n", "no", "off"), False
 )
-_SECONDS_IN = {"": 1.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ns": 1e-9}
 _LONGEST_SECONDS = 1e6
 
 
@@ -55,12 +54,10 @@ def _number(value: object) -> float:
 
 
 def _duration(value: object) -> float:
-    unit = ""
+    # Minutes are refused, since "5m" is more likely a slip for "5ms".
     if isinstance(value, str):
-        text = value.strip().lower()
-        value = text.rstrip("mnsuµμ")
-        unit = text[len(value) :]
-    seconds = _number(value) * _SECONDS_IN[unit]
+        value = _durations.parse_nanoseconds(value, largest_unit="s") / 10**9
+    seconds = _number(value)
     _require(0 <= seconds <= _LONGEST_SECONDS)
     return seconds
 

@@ -1,7 +1,9 @@
 from libc.stdint cimport uint32_t, uint64_t
 
+from otelprof._spool.layout cimport PROBE_VALUES
+
 cdef enum:
-    MAX_PROBE_VALUES = 32
+    MAX_PROBE_VALUES = PROBE_VALUES
 
 
 cdef class ThreadProbe:

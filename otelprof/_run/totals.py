@@ -3,11 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-OVERFLOW = "_overflow"
-MAX_NAMES = 2000
-
-# Upper bounds in nanoseconds, inclusive: 1, 2.5 and 5 in each decade from 1 µs to 500 s. A last bucket takes the rest.
-BUCKET_BOUNDS_NS = tuple(step * 10**power for power in range(2, 11) for step in (10, 25, 50))
+from otelprof._spool.constants import BUCKET_BOUNDS_NS as BUCKET_BOUNDS_NS
+from otelprof._spool.constants import MAX_NAMES as MAX_NAMES
+from otelprof._spool.constants import OVERFLOW as OVERFLOW
 
 
 class Exemplar(NamedTuple):

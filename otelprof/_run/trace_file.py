@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 
 from otelprof._run.plan import Plan
+from otelprof._spool.constants import COUNTERS_FIELD
 from otelprof._spool.messages import Message
 from otelprof._version import VERSION
 
 FORMAT_VERSION = 1
-BATCH, HEADER, COUNTERS, LOSS, KERNEL_EVENTS = 1, 1001, 1002, 1003, 1004  # the top-level fields
+BATCH, HEADER, COUNTERS, LOSS, KERNEL_EVENTS = 1, 1001, COUNTERS_FIELD, 1003, 1004  # the top-level fields
 _HEADER_TAG = Message().message(HEADER, b"").encode().removesuffix(b"\0")
 
 

@@ -10,9 +10,9 @@ from otelprof._spool.layout cimport (
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
 from otelprof._spool.wire cimport (
-    DELIMITED, FIXED32, FIXED64, SPAN_END, SPAN_FLAGS, SPAN_ID, SPAN_KIND, SPAN_PARENT_ID, SPAN_START, SPAN_TRACE_ID,
-    Buffer, big_endian, buffer_free, buffer_init, close_message, has_room, open_message, put_bytes, put_fixed64,
-    put_length, put_raw, remoteness_flags, take_bytes, varint_size, write_varint, write_word,
+    COUNTER_SAMPLES_FIELD, DELIMITED, FIXED32, FIXED64, SPAN_END, SPAN_FLAGS, SPAN_ID, SPAN_KIND, SPAN_PARENT_ID,
+    SPAN_START, SPAN_TRACE_ID, Buffer, big_endian, buffer_free, buffer_init, close_message, has_room, open_message,
+    put_bytes, put_fixed64, put_length, put_raw, remoteness_flags, take_bytes, varint_size, write_varint, write_word,
 )
 
 from otelprof._version import VERSION
@@ -21,7 +21,6 @@ cdef enum:
     FIXED_SPAN_BYTES = 54  # the ids, kind, times and flags of a Span without a parent
     PARENT_BYTES = 10
     UNLIMITED = 2147483647
-    COUNTER_SAMPLES_FIELD = 1002
 
 cdef Buffer our_scope
 

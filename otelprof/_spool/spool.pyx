@@ -18,6 +18,8 @@ from otelprof._spool.layout cimport (
     record_check, store_release,
 )
 
+from otelprof._spool.constants import OVERFLOW
+
 cdef extern from "<sys/statvfs.h>" nogil:
     struct statvfs:
         unsigned long f_frsize, f_blocks, f_bavail
@@ -95,7 +97,8 @@ cdef class Spool:
         self.header.page_limit = page_limit
         self.header.blob_bytes = 8  # so that no blob is at 0
         self.header.resource = self.add_blob(resource, len(resource))
-        if not self.header.resource or self.add_region(b"_overflow") == NULL or self.add_counter(b"_overflow") == NULL:
+        cdef bytes overflow = OVERFLOW.encode()
+        if not self.header.resource or self.add_region(overflow) == NULL or self.add_counter(overflow) == NULL:
             raise OSError(ENOSPC, os.strerror(ENOSPC))
         store_release(&self.header.magic, SPOOL_MAGIC)
         return self

@@ -36,6 +36,9 @@ cdef enum:  # field numbers of OTLP's Span
     SPAN_STATUS = 15
     SPAN_FLAGS = 16
 
+cdef enum:  # a top-level field of the .otlp file
+    COUNTER_SAMPLES_FIELD = 1002
+
 cdef struct Buffer:
     char* data
     size_t size

@@ -30,9 +30,7 @@ def define_messages(syntax: str, fields: Mapping[str, str]) -> SimpleNamespace:
 stored = define_messages(
     "proto3",
     {
-        "File": "repeated Loss losses = 1003; repeated KernelEvents kernel = 1004",
-        "Loss": """bytes resource = 1; fixed64 time_unix_nano = 2; uint64 count = 3; string reason = 4;
-            string sink = 5; string item = 6""",
+        "File": "repeated KernelEvents kernel = 1004",
         "KernelEvents": "bytes resource = 1; repeated OffCpu off_cpu = 2; Ftrace ftrace = 3",
         "OffCpu": """uint32 thread_id = 1; string thread_name = 2; repeated fixed64 start_time_unix_nano = 3;
             repeated uint64 duration_nano = 4; repeated bool preempted = 5""",

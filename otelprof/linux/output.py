@@ -11,6 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span
 
 from otelprof import _notices
 from otelprof._regions.recorder import Recorder
+from otelprof._run import trace_file
 from otelprof._version import VERSION
 from otelprof.linux.messages import stored
 
@@ -72,15 +73,8 @@ class Output:
         self._lost += count
         now = time.monotonic_ns() + self.epoch_offset
         if self.has_file:
-            loss = stored.Loss(
-                resource=self._resource,
-                time_unix_nano=now,
-                count=count,
-                reason="kernel_buffer_full",
-                sink="file",
-                item="kernel_events",
-            )
-            self._recorder.record_field(stored.File(losses=[loss]).SerializeToString())
+            loss = trace_file.loss(self._resource, now, count, "kernel_buffer_full", "file", "kernel_events")
+            self._recorder.record_field(loss)
         if self.has_network:
             self.send("kernel events lost", os.getpid(), now, now, {"otelprof.lost": count})
 

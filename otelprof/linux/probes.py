@@ -11,6 +11,7 @@ from otelprof import _notices
 from otelprof._errors import OtelprofError
 from otelprof._regions.probe import ThreadProbe
 from otelprof._regions.recorder import Recorder
+from otelprof._spool.constants import MAX_PROBE_VALUES
 from otelprof.linux import counters, ftrace, groups, refusals, switches
 from otelprof.linux._perf import CounterProbe, Counters
 from otelprof.linux.errors import PerfEventsError, why_not_linux
@@ -18,8 +19,6 @@ from otelprof.linux.grammar import parse, plan_from
 from otelprof.linux.groups import Plan
 from otelprof.linux.output import Output
 from otelprof.settings import Settings
-
-MAX_PROBE_VALUES = 32
 
 _Result = TypeVar("_Result")
 

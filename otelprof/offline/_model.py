@@ -13,13 +13,12 @@ from otelprof.offline._encoding import (
     decode_scope,
     decode_span,
 )
+from otelprof.offline._span_table import MAX_TIME_NS as MAX_TIME_NS
 from otelprof.offline._span_table import SpanTable
 from otelprof.offline._spans import Event, Resource, Scope, Span
 
 # Told the stage ("Reading", "Writing", "Sending"), how much of it is done, and the total if that is known.
 Progress = Callable[[str, int, int | None], None]
-
-MAX_TIME_NS = 2**62 - 1
 
 
 def no_progress(stage: str, done: int, total: int | None) -> None:

@@ -1,5 +1,7 @@
 from collections.abc import Callable
 
+MAX_TIME_NS: int
+
 class SpanTable:
     @property
     def names(self) -> list[str]: ...

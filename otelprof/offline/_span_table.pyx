@@ -15,6 +15,7 @@ from otelprof._spool.wire_reader cimport (
 )
 
 cdef int64_t MAX_TIME = (1LL << 62) - 1  # so that no difference overflows
+MAX_TIME_NS = MAX_TIME
 
 
 cdef class SpanTable:

@@ -1,28 +1,23 @@
 """Numbers and users' names, as people read and type them."""
 
-import re
 from collections.abc import Sequence
-from decimal import Decimal
 
+from otelprof._durations import NS_IN, parse_nanoseconds
 from otelprof.offline._model import TraceError
-
-_NS_IN = {"h": 3600 * 10**9, "min": 60 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_SPELLINGS = {"": "s", "m": "min", "µs": "us", "μs": "us"}
-_DURATION = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?)\s*(\w*)")
 
 
 def parse_duration(text: str) -> int:
     """Nanoseconds, from seconds or from a number with a unit."""
-    match = _DURATION.fullmatch(text.strip().lower())
-    if not match or (unit := _SPELLINGS.get(match[2], match[2])) not in _NS_IN:
-        raise TraceError(f"{text!r} is not a duration: give seconds, or a number with one of {', '.join(_NS_IN)}")
-    return round(Decimal(match[1]) * _NS_IN[unit])
+    try:
+        return parse_nanoseconds(text)
+    except ValueError as error:
+        raise TraceError(f"{error}: give seconds, or a number with one of {', '.join(NS_IN)}") from None
 
 
 def duration(ns: float) -> str:
     for unit in ("s", "ms", "us"):
-        if abs(ns) >= 0.9995 * _NS_IN[unit]:
-            value = ns / _NS_IN[unit]
+        if abs(ns) >= 0.9995 * NS_IN[unit]:
+            value = ns / NS_IN[unit]
             return f"{value:,.{0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2}f} {unit}"
     return f"{ns:.0f} ns"
 

@@ -14,6 +14,8 @@ from otelprof._spool.wire_reader cimport (
     literal, split_attribute, take_field, to_bytes, unwrap_value, view_at, view_of,
 )
 
+from otelprof.offline import _spans
+
 cdef enum:  # TracePacket
     TIMESTAMP = 8
     SEQUENCE_ID = 10
@@ -52,7 +54,7 @@ cdef enum:  # DebugAnnotation
     ARRAY_ITEM = 12
 
 cdef const char *HEX_DIGITS = "0123456789abcdef"
-cdef tuple KINDS = (b"", b"internal", b"server", b"client", b"producer", b"consumer")
+cdef tuple KINDS = tuple([kind.encode() for kind in _spans.KINDS])
 
 
 cdef class TrackEvents:

@@ -8,12 +8,14 @@ import sys
 import tempfile
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from otelprof.linux import counters
 from otelprof.linux.events import find_event
 from otelprof.linux.messages import stored
+from otelprof.offline import load
 from tests.support.programs import write_program
 from tests.support.receivers import spans_in
 from tests.support.tools import ROOT, program
@@ -120,4 +122,5 @@ def regions_in(path):
 
 def fields_in(path):
     """The file's `kernel` and `losses`."""
-    return stored.File.FromString(path.read_bytes())
+    losses = [SimpleNamespace(count=loss.lost, item=loss.item, sink=loss.sink) for loss in load(path).losses]
+    return SimpleNamespace(kernel=stored.File.FromString(path.read_bytes()).kernel, losses=losses)

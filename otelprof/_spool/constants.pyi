@@ -1,0 +1,5 @@
+MAX_NAMES: int
+MAX_PROBE_VALUES: int
+COUNTERS_FIELD: int
+OVERFLOW: str
+BUCKET_BOUNDS_NS: tuple[int, ...]
