@@ -1,4 +1,7 @@
-"""Attribute values: cleaned when they are given, which may run users' code, and encoded later, which cannot fail."""
+"""Cleans and encodes attribute values.
+
+Cleaning happens when a value is given, and may run users' code. Encoding happens later, and runs none.
+"""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -44,7 +47,7 @@ cdef class Limits:
 
 
 cpdef str clean_text(value):
-    """Any object as an exact `str` that has a UTF-8 form."""
+    """Returns any object as an exact `str` that has a UTF-8 form."""
     if type(value) is not str:
         try:
             value = str.__str__(value if isinstance(value, str) else str(value))
@@ -121,7 +124,7 @@ cdef _cut_short():
 
 
 cdef Py_ssize_t _set_clean(dict into, key, value, Py_ssize_t max_count, Py_ssize_t max_length) except -1:
-    """Returns how many attributes were dropped: 0 or 1."""
+    """Stores a cleaned copy of one attribute. Returns 1 if it had to be dropped, else 0."""
     cdef Py_ssize_t items_left = MAX_ITEMS
     if not isinstance(key, str) or not (key := clean_text(key)):
         _notices.warn("an attribute was dropped: its key must be a string that is not empty")
@@ -137,6 +140,7 @@ cdef Py_ssize_t _set_clean(dict into, key, value, Py_ssize_t max_count, Py_ssize
 
 
 cdef Py_ssize_t update_clean(dict into, attributes, Py_ssize_t max_count, Py_ssize_t max_length) except -1:
+    """Stores cleaned copies of the attributes, and returns how many it had to drop."""
     cdef Py_ssize_t dropped = 0
     if attributes is None:
         return 0
@@ -203,7 +207,7 @@ cdef void put_attributes(Buffer* out, uint32_t field, dict attributes) noexcept:
 
 
 cdef bytes encode_attributes(dict attributes, str name):
-    """Span fields: clean attributes, and the name unless it is None."""
+    """Encodes Span fields: attributes that are already clean, and the name unless it is None."""
     cdef Buffer out
     buffer_init(&out)
     if name is not None:

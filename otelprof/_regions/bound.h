@@ -69,7 +69,7 @@ static void bound_dealloc(PyObject *object) {
 
 static PyTypeObject QuickBoundType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "otelprof._native.region.QuickBound",
+    .tp_name = "otelprof._regions.region.QuickBound",
     .tp_basicsize = sizeof(QuickBound),
     .tp_dealloc = bound_dealloc,
     .tp_vectorcall_offset = offsetof(QuickBound, call),
@@ -98,7 +98,7 @@ static PyObject *method_bind(PyObject *descriptor, PyObject *self, PyObject *typ
 
 static PyTypeObject QuickMethodType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "otelprof._native.region.QuickMethod",
+    .tp_name = "otelprof._regions.region.QuickMethod",
     .tp_basicsize = sizeof(QuickMethod),
     .tp_descr_get = method_bind,
     .tp_flags = Py_TPFLAGS_DEFAULT,

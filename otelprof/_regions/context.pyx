@@ -1,4 +1,4 @@
-"""Making a region OpenTelemetry's current span, and undoing that whatever the order of exits."""
+"""Makes a region OpenTelemetry's current span, and undoes that whatever the order of exits."""
 
 import gc
 from contextvars import ContextVar, copy_context
@@ -29,6 +29,7 @@ cdef extern from "Python.h":
 
 cdef extern from "ownership.h":
     void* running_context()
+    bint has_weak_references(PyObject*)
     bint is_only_in_running_context(PyObject*)
 
 
@@ -77,7 +78,7 @@ cdef _forget_callback(callback):
 
 
 def watch_collections():
-    """For good: a generator may hold a region long after its session."""
+    """Installs the collector's callbacks. They are never removed, since a region may outlive its session."""
     if COLLECTS_ANYWHERE and _collection_starts not in gc.callbacks:
         gc.callbacks.insert(0, _collection_starts)
 
@@ -92,7 +93,10 @@ cdef inline int _isolate_finalizers() except -1:
 
 
 cdef inline PyObject* _peek() except NULL:
-    """The current context, borrowed, so that its reference count says who else holds it."""
+    """Returns the current context, borrowed, so that its reference count says who else holds it.
+
+    The pointer is good only until Python code can run: do not allocate or release an object while you hold it.
+    """
     cdef PyObject* context
     PyContextVar_Get(VARIABLE, <PyObject*>EMPTY, &context)
     Py_XDECREF(context)
@@ -126,7 +130,7 @@ cdef inline bint _is_abandoned(span) noexcept:
 
 
 cdef inline object _live(span):
-    """A region that has been exited elsewhere stands for the span that was current before it."""
+    """Returns the span; or, if it is a region that was exited elsewhere, the span that was current before it."""
     while _is_abandoned(span):
         span = (<Span>span).outer_span
     return span
@@ -152,11 +156,16 @@ cdef int _set_with_span(others, span) except -1:
 
 
 cdef int make_current(Span span) except -1:
+    """Makes the span current, and notes in it what `leave` must restore."""
     _isolate_finalizers()
     cdef PyObject* context = _peek()
     span.outer_span = _span_in(context)
     span.marks |= IS_ENTERED
-    if size_of(context) != (span.outer_span is not None) or (reference_count(context) > 1 and size_of(context)):
+    if (
+        size_of(context) != (span.outer_span is not None)
+        or (reference_count(context) > 1 and size_of(context))
+        or has_weak_references(context)
+    ):
         # It holds more than a span, or someone may look for this very object afterwards.
         span.outer_context = <object>context
     elif is_only_in_running_context(context):
@@ -168,14 +177,15 @@ cdef int make_current(Span span) except -1:
 
 
 cdef int leave(Span span) except -1:
+    """Restores what was current before the span. Where that cannot be done, it marks the span as abandoned."""
     _isolate_finalizers()
     span.marks &= ~IS_ENTERED
     outer_span = _live(span.outer_span)
     cdef PyObject* context = _peek()
     # A task that closes another's generator has a copy of its context, and can restore only the copy.
     if _span_in(context) is not span or span.task != running_context():
-        span.outer_span = outer_span
-        is_restored = _is_only_hidden(span, _span_in(context))
+        span.outer_span = outer_span  # this may release the span that it replaces, so the context is read again
+        is_restored = _is_only_hidden(span, _span_in(_peek()))
         if is_restored:
             _restore(span, outer_span)
         if not is_restored or span.task != running_context():
@@ -200,7 +210,7 @@ cdef int _restore(Span span, outer_span) except -1:
 
 
 cdef bint _is_only_hidden(Span span, current) noexcept:
-    """Whether all that is in front of the span are regions that were exited elsewhere, or left in paused generators."""
+    """Returns whether every span in front of this one was exited elsewhere, or is in a paused generator."""
     while current is not span:
         if not isinstance(current, Span) or ((<Span>current).frame == span.frame and not _is_abandoned(current)):
             return False

@@ -1,4 +1,4 @@
-"""The hot path of counters."""
+"""`trace_counter`, which writes a counter's samples to the spool."""
 
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow

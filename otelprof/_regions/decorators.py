@@ -1,41 +1,76 @@
-"""Regions as decorators. The wrapper is the same kind of function as the one that it wraps."""
+"""Wraps functions in regions. The wrapper is the same kind of function as the one that it wraps."""
 
+import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Callable, Generator
+import types
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import nullcontext
+from itertools import islice
 from types import TracebackType
 from typing import Any
 
 from opentelemetry.context import Context
+from opentelemetry.trace import set_span_in_context
 
+from otelprof import _notices
 from otelprof._regions.context import get_context, set_context
 from otelprof._regions.region import ProfilingRegion
 
 _Function = Callable[..., Any]
 _NewRegion = Callable[[], ProfilingRegion]
+_Wrap = Callable[[_Function, _NewRegion], _Function]
+
+_MAX_LAYERS = 100  # an object may make up a `__wrapped__` without end
 
 
 def decorate(region: ProfilingRegion, function: Any) -> Any:
+    """Returns a function that runs each call of `function` in a copy of the region."""
     if isinstance(function, classmethod | staticmethod):
         return type(function)(decorate(region, function.__func__))
     if isinstance(function, type) or not callable(function):
         raise TypeError(
             f"ProfilingRegion decorates functions and methods, not {function!r}; "
-            "put it on a class's methods, and below @property"
+            "put it on a class's methods, and below @property and the like"
         )
     new_region = region._pattern_for(*_source_of(function))._again
-    called = function if inspect.isroutine(function) or isinstance(function, functools.partial) else function.__call__
+    return functools.wraps(function)(_choose_wrap(function)(function, new_region))
+
+
+def _choose_wrap(function: Any) -> _Wrap:
+    """Chooses by when the function does its work, which the functions that it wraps may have to tell."""
+    if wrap := _wrap_for_kind(function):
+        return wrap
+    for layer in islice(_layers(function), _MAX_LAYERS):
+        # All the functions that @contextmanager returns share one code object.
+        if getattr(layer, "__code__", None) in (_manage.__code__, _manage_async.__code__):
+            return _wrap_context_manager
+        # Before Python 3.12, this is how asyncio and asgiref mark a plain function that returns a coroutine.
+        if _wrap_for_kind(layer) or hasattr(layer, "_is_coroutine"):
+            return _wrap_deferring_function
+    return _wrap_function
+
+
+def _wrap_for_kind(function: Any) -> _Wrap | None:
+    """Returns the wrapping for a coroutine or generator function, or None for a plain one."""
+    is_direct = inspect.isroutine(function) or isinstance(function, functools.partial)
+    called = function if is_direct else function.__call__
     if inspect.iscoroutinefunction(called):
-        wrap = _wrap_coroutine
-    elif inspect.isasyncgenfunction(called):
-        wrap = _wrap_async_generator
-    elif inspect.isgeneratorfunction(called):
-        wrap = _wrap_generator
-    else:
-        wrap = _wrap_function
-    return functools.wraps(function)(wrap(function, new_region))
+        return _wrap_coroutine
+    if inspect.isasyncgenfunction(called):
+        return _wrap_async_generator
+    if not inspect.isgeneratorfunction(called):
+        return None
+    flags = getattr(getattr(called, "__code__", None), "co_flags", 0)
+    return _wrap_awaitable_generator if flags & inspect.CO_ITERABLE_COROUTINE else _wrap_generator
+
+
+def _layers(function: Any) -> Iterator[Any]:
+    """Yields the function and those that it wraps, outermost first."""
+    while callable(function):
+        yield function
+        function = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
 
 
 def _source_of(function: _Function) -> tuple[str, str, str | None, int | None]:
@@ -62,6 +97,93 @@ def _wrap_coroutine(function: _Function, new_region: _NewRegion) -> _Function:
             return await function(*args, **kwargs)
 
     return wrapper
+
+
+def _wrap_context_manager(function: _Function, new_region: _NewRegion) -> _Function:
+    """Wraps a `@contextmanager` function, so that the region covers the whole `with` statement."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return _timed_manager(functools.partial(function, *args, **kwargs), new_region)
+
+    return wrapper
+
+
+def _timed_manager(make: Callable[[], Any], new_region: _NewRegion) -> Any:
+    manager = make()
+    # A manager that is used as a decorator needs a new one for each call.
+    unused = [manager]
+    if isinstance(manager, contextlib._GeneratorContextManager):
+        return _manage(lambda: unused.pop() if unused else make(), new_region)
+    if isinstance(manager, contextlib._AsyncGeneratorContextManager):
+        return _manage_async(lambda: unused.pop() if unused else make(), new_region)
+    _notices.warn(
+        f"a decorated @contextmanager function returned {type(manager).__name__}, and is not timed; "
+        "put ProfilingRegion directly above @contextmanager"
+    )
+    return manager
+
+
+@contextlib.contextmanager
+def _manage(new_manager: Callable[[], Any], new_region: _NewRegion) -> Iterator[Any]:
+    with new_region(), new_manager() as value:
+        yield value
+
+
+@contextlib.asynccontextmanager
+async def _manage_async(new_manager: Callable[[], Any], new_region: _NewRegion) -> AsyncGenerator[Any, None]:
+    async with new_region(), new_manager() as value:
+        yield value
+
+
+def _wrap_deferring_function(function: _Function, new_region: _NewRegion) -> _Function:
+    """Wraps a plain function that may return a coroutine or a generator. The region then lasts until that is done."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return _call_and_follow(functools.partial(function, *args, **kwargs), new_region())
+
+    return wrapper
+
+
+def _call_and_follow(call: Callable[[], Any], region: ProfilingRegion) -> Any:
+    if not region._would_record():
+        return call()
+    outer = get_context()
+    set_context(set_span_in_context(region.start(), outer))
+    try:
+        result = call()
+    except BaseException as error:
+        region.__exit__(type(error), error, error.__traceback__)
+        raise
+    finally:
+        set_context(outer)
+    if (wrap := _wrap_for_result(result)) is None:
+        region.end()
+        return result
+    work = _DeferredWork(result, region)
+    follower = wrap(lambda: work.result, lambda: work.region)()
+    follower.__name__, follower.__qualname__ = result.__name__, result.__qualname__
+    return follower
+
+
+def _wrap_for_result(result: object) -> _Wrap | None:
+    """Returns the wrapping for a coroutine or generator that has not begun, or None for any other result."""
+    if inspect.iscoroutine(result) and inspect.getcoroutinestate(result) == inspect.CORO_CREATED:
+        return _wrap_coroutine
+    if inspect.isgenerator(result) and inspect.getgeneratorstate(result) == inspect.GEN_CREATED:
+        return _wrap_awaitable_generator if inspect.isawaitable(result) else _wrap_generator
+    return _wrap_async_generator if inspect.isasyncgen(result) else None
+
+
+class _DeferredWork:
+    """A call's open region, and the coroutine or generator that it returned. Both are closed if that is never run."""
+
+    def __init__(self, result: Any, region: ProfilingRegion) -> None:
+        self.result, self.region = result, region
+
+    def __del__(self) -> None:
+        if inspect.iscoroutine(self.result) and inspect.getcoroutinestate(self.result) == inspect.CORO_CREATED:
+            self.result.close()  # if "never awaited" is due, Python has said it of the wrapper
+        self.region.end()
 
 
 class _Turns:
@@ -118,6 +240,10 @@ def _wrap_generator(function: _Function, new_region: _NewRegion) -> _Function:
     return wrapper
 
 
+def _wrap_awaitable_generator(function: _Function, new_region: _NewRegion) -> _Function:
+    return types.coroutine(_wrap_generator(function, new_region))
+
+
 def _wrap_async_generator(function: _Function, new_region: _NewRegion) -> _Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         generator = function(*args, **kwargs)
@@ -141,7 +267,7 @@ def _wrap_async_generator(function: _Function, new_region: _NewRegion) -> _Funct
 
 
 def _first_step(generator: AsyncGenerator[Any, Any]) -> Any:
-    """Hides the generator from the event loop, which would otherwise close it and its wrapper both at once."""
+    """Starts the generator unseen by the event loop, which would otherwise close it and its wrapper both at once."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
     try:

@@ -1,4 +1,4 @@
-"""Encoding the fields of a span that its fixed record does not hold, and the whole of an SDK span."""
+"""Encodes the fields of a span that its fixed record does not hold, and the whole of an SDK span."""
 
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.stdint cimport uint32_t, uint64_t
@@ -52,7 +52,7 @@ cdef bytes encode_link(context, attributes, Limits limits, Py_ssize_t dropped):
 
 
 cdef void _put_ids(Buffer* out, context) except *:
-    """Spans and links both begin with these three fields."""
+    """Encodes the trace id, span id and trace state, with which both spans and links begin."""
     cdef bytes trace_id = context.trace_id.to_bytes(16, "big"), span_id = context.span_id.to_bytes(8, "big")
     put_bytes(out, 1, <const char*>trace_id, 16)
     put_bytes(out, 2, <const char*>span_id, 8)
@@ -86,7 +86,7 @@ cdef dict describe_exception(exception):
 
 
 cdef bytes encode_scope(scope):
-    """The fields of a ScopeSpans, less its spans."""
+    """Encodes the fields of a ScopeSpans, less its spans."""
     cdef dict attributes = {}
     cdef Buffer out
     if scope is None:
@@ -104,7 +104,7 @@ cdef bytes encode_scope(scope):
 
 
 cdef bytes encode_sdk_span(span, end_time, dict attributes):
-    """Adds the span's own attributes to `attributes`."""
+    """Encodes an SDK span, with `attributes` beside its own. That dict is changed."""
     cdef Buffer out
     cdef bytes field
     parent, status = span.parent, span.status
@@ -143,7 +143,7 @@ cdef void put_unless_set(Buffer* out, dict ours, dict theirs) noexcept:
 
 
 cdef Py_ssize_t put_each(Buffer* out, list fields, bint with_details) noexcept:
-    """Returns how many it left out."""
+    """Copies encoded fields to the buffer if details are wanted, and returns how many it left out."""
     if fields is None:
         return 0
     if not with_details:
@@ -173,7 +173,7 @@ cdef void put_readings(Buffer* out, tuple names, Readings* readings) noexcept:
 
 
 cdef inline void _put_reading(Buffer* out, str key, uint64_t value) noexcept:
-    """An integer attribute in one pass. Its key is ASCII and at most 110 characters, so each length is one byte."""
+    """Encodes an integer attribute in one pass. Its key is at most 110 ASCII characters, so each length is a byte."""
     cdef size_t key_size = PyUnicode_GET_LENGTH(key), value_size = varint_size(value)
     cdef char* at
     if has_room(out, key_size + 17):

@@ -1,4 +1,4 @@
-"""What many records share, worked out once: a region's name and source, a counter's name, a thread."""
+"""Encodes once, and caches, what many records share: a region's name and source, a counter's name, a thread."""
 
 import threading
 
@@ -12,6 +12,7 @@ from otelprof._spool.layout cimport BLOB_BYTES, MAX_NAMES, CounterEntry, RegionE
 from otelprof._spool.spool cimport Spool
 
 from otelprof import _notices
+from otelprof._spool.constants import OVERFLOW
 
 cdef extern from "Python.h":
     unsigned long long thread_state_id "PyThreadState_GetID"(void*)
@@ -25,7 +26,7 @@ cdef enum:
 
 @cython.final
 cdef class Source:
-    """Stands for the name of a region that is named after its place in the code."""
+    """A place in the code. It serves as the name of a region that was given none."""
 
     def __init__(self, name, function, path, line):
         self.name = clean_name(name)
@@ -39,22 +40,22 @@ cdef class Source:
 
 
 cdef class Shared:
-    pass
+    """Span fields that are stored once in the spool, for many records to refer to."""
 
 
 @cython.final
 cdef class Site(Shared):
-    pass
+    """What the regions of one name and group share: their fields, their totals and the filters' verdict."""
 
 
 @cython.final
 cdef class Thread(Shared):
-    pass
+    """What the regions of one thread share: its id, its name and its probe."""
 
 
 @cython.final
 cdef class Lease:
-    """Goes when its thread does, and lets go of the thread's variables: from Python 3.14 its context is one."""
+    """Releases a thread's variables when the thread ends. From Python 3.14 they include its whole context."""
 
     cdef Thread thread
 
@@ -68,7 +69,7 @@ cdef class Lease:
 
 @cython.final
 cdef class Counter:
-    pass
+    """A counter's name, and the place of its latest value in the spool."""
 
 
 cdef inline size_t _recent_index(name) noexcept:
@@ -77,7 +78,7 @@ cdef inline size_t _recent_index(name) noexcept:
 
 
 cdef inline bint _has_same_name(Thread thread) noexcept:
-    """Far cheaper than asking the thread, and harmless if `_name` moves or goes away."""
+    """Returns whether the thread still has its name. This is far cheaper than asking it, and safe if `_name` moves."""
     cdef Py_ssize_t position = thread.name_position
     cdef PyObject* name
     return PyDict_Next(thread.variables, &position, NULL, &name) and name == <PyObject*>thread.name_seen
@@ -104,19 +105,21 @@ cdef void _share(Shared shared, Spool spool) noexcept:
 cdef _warn_of_overflow(str what, str name):
     _notices.warn(
         f"there is room for the metrics of {<int>MAX_NAMES} {what} names; {name[:80]!r} and later ones are counted "
-        f'under {what}="_overflow". The trace keeps every name. Put what varies in an attribute',
+        f'under {what}="{OVERFLOW}". The trace keeps every name. Put what varies in an attribute',
         key=("overflow", what),
     )
 
 
 @cython.final
 cdef class Names:
+    """One recorder's sites, counters and threads."""
+
     def __cinit__(self, Spool spool):
         self.spool = spool
         self.sites = {}
         self.grouped_sites = {}
         self.recent_sites = [None] * RECENT_SITES
-        self.totals = {"_overflow": <size_t>spool.regions.data}
+        self.totals = {OVERFLOW: <size_t>spool.regions.data}
         self.counters = {}
         self.threads = threading.local()
 
@@ -128,10 +131,13 @@ cdef class Names:
                 site.is_selected = selector is None or selector(site.name, site.group)
 
     def set_probe_factory(self, factory):
-        """Also lets go of every thread's probe."""
+        """Sets what makes each thread's probe, and releases the probes that were made so far."""
+        fresh = threading.local()
         self.probe_factory = factory
+        released = self.threads, self.last_thread  # held, so that no finalizer runs between the next two lines
         self.last_thread_state = 0
-        self.threads, self.last_thread = threading.local(), None
+        self.threads, self.last_thread = fresh, None
+        del released
 
     cdef Site site(self, name, group):
         cdef Site site = <Site>PyList_GET_ITEM(self.recent_sites, _recent_index(name))

@@ -2,9 +2,19 @@
  *
  * Setting a variable copies a tree of nodes, so that earlier copies of the context keep their values. If each link from
  * the running context down to the value is the only reference to its object, there is no such copy, no token and no
- * other holder. The links are found as the collector finds them; should CPython change the tree, the answer is no.
+ * other holder. A weak reference is a holder too, though it is not counted.
+ * The links are found as the collector finds them; should CPython change the tree, the answer is no.
  */
 #include <Python.h>
+
+static inline int has_weak_references(PyObject *object) {
+    Py_ssize_t offset = Py_TYPE(object)->tp_weaklistoffset;
+    return offset != 0 && *(PyObject **)((char *)object + offset) != NULL;
+}
+
+static inline int is_unshared(PyObject *object) {
+    return Py_REFCNT(object) == 1 && !has_weak_references(object);
+}
 
 static inline int is_tree_node(const char *type_name) {
     return type_name[0] == 'h' && type_name[1] == 'a' && type_name[2] == 'm' && type_name[3] == 't';
@@ -21,7 +31,7 @@ static int holds_alone(PyObject *node, void *value) {
 
 #define running_context() ((void *)PyThreadState_Get()->context)
 
-static int is_only_in_running_context(PyObject *value) {
+static inline int is_only_in_running_context(PyObject *value) {
     PyObject *running = PyThreadState_Get()->context;
-    return Py_REFCNT(value) == 1 && running != NULL && Py_TYPE(running)->tp_traverse(running, holds_alone, value);
+    return is_unshared(value) && running != NULL && Py_TYPE(running)->tp_traverse(running, holds_alone, value);
 }

@@ -1,4 +1,4 @@
-"""Giving a new region its trace, its parent and its sampling decision."""
+"""Gives a new region its trace, its parent and its sampling decision."""
 
 from opentelemetry import trace
 
@@ -22,7 +22,10 @@ cdef int place(Span region, Recorder recorder) except -1:
 
 
 cdef inline int _follow(Span region, Recorder recorder, parent, context) except -1:
-    """`context` is for the sampler; None is the current one."""
+    """Makes the region a child of `parent`, else of the run's default parent, else the root of a new trace.
+
+    `context` is passed to the sampler; None means the current one.
+    """
     if isinstance(parent, Span) and (<Span>parent).state >= OPEN:
         return _inherit(region, <Span>parent)
     if parent is not None and _adopt_parent(region, recorder, parent, context):
@@ -33,6 +36,7 @@ cdef inline int _follow(Span region, Recorder recorder, parent, context) except 
 
 
 cdef int _place_as_asked(Span region, Recorder recorder) except -1:
+    """Places a region that may have been given `context=` or `new_trace=`."""
     context = region.extras.context_given
     parent = live_span() if context is None else live_span_in(context)
     if not region.extras.new_trace:
@@ -65,7 +69,7 @@ cdef inline int _inherit(Span region, Span parent) except -1:
 
 
 cdef bint _adopt_parent(Span region, Recorder recorder, parent, context) except -1:
-    """Continues the trace of a span that is not a region. False if it has none."""
+    """Continues the trace of a span that is not a region. Returns False if it has none."""
     try:
         origin = parent.get_span_context()
         if not origin.is_valid:

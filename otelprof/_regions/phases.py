@@ -19,17 +19,20 @@ class _Phase(ProfilingRegion):
 
 
 class _OpenPhases:
-    """Those of one thread or task, oldest first."""
+    """The open phases of one thread or task, oldest first."""
 
     def __init__(self) -> None:
         self.names: list[str] = []
         self.regions: list[_Phase] = []
         self.pid = os.getpid()
         self._token = _current.set(self)
-        _everyones.add(self)
+        _everyones[id(self)] = self
 
     def is_ours(self) -> bool:
-        """A new task inherits its maker's variables, but only the context that made a token can spend it."""
+        """Returns whether these phases belong to the running thread or task.
+
+        A new task inherits its maker's variables, but only the context that made a token can reset with it.
+        """
         try:
             _current.reset(self._token)
         except (ValueError, RuntimeError):
@@ -46,13 +49,13 @@ class _OpenPhases:
         return [region for region in self.regions if _is_open(region)] if self.pid == os.getpid() else []
 
     def __del__(self) -> None:
-        """Its thread or task is gone."""
+        """Records the phases that are still open as unfinished, since their thread or task is gone."""
         for region in reversed(self.regions and self.unended()):
             _give_up_on(region)
 
 
 _current: ContextVar[_OpenPhases] = ContextVar("otelprof.phases")
-_everyones: "weakref.WeakSet[_OpenPhases]" = weakref.WeakSet()
+_everyones: "weakref.WeakValueDictionary[int, _OpenPhases]" = weakref.WeakValueDictionary()
 # Phases that are off, paused or filtered are only counted, by name. A deque is a bounded count that needs no lock.
 _ends_due: dict[str, deque[None]] = {}
 
@@ -94,18 +97,23 @@ def end(name: str) -> None:
 
 
 def warn_of_unended() -> None:
-    """Called as the session closes, which goes on to record them as unfinished."""
-    for phases in list(_everyones):
+    """Warns of each phase that is still open. The closing session then records them as unfinished."""
+    for phases in _all_open_phases():
         for region in phases.unended():
             _warn_of_missing_end(region)
 
 
 def leave_ended() -> None:
-    """Called once the session has closed, so that a phase which it cut short is no parent in the next."""
-    for phases in list(_everyones):
+    """Exits the phases that a closed session cut short, so that none is a parent in the next session."""
+    for phases in _all_open_phases():
         for region in phases.regions[::-1]:
             if region.end_time is not None:
                 region.__exit__(None, None, None)
+
+
+def _all_open_phases() -> list[_OpenPhases]:
+    """Returns every thread's and task's phases. `valuerefs` copies in one step, while others may be adding theirs."""
+    return [phases for reference in _everyones.valuerefs() if (phases := reference()) is not None]
 
 
 def _first_end_due(name: str) -> None:
@@ -128,7 +136,7 @@ def _is_open(region: ProfilingRegion) -> bool:
 
 
 def _make_room(phases: _OpenPhases) -> None:
-    """Gives up on the newest of the commonest name, whose end is the likeliest to be missing."""
+    """Ends the newest phase of the commonest name as unfinished, since its end is the likeliest to be missing."""
     region = phases.take(Counter(reversed(phases.names)).most_common(1)[0][0])
     if _is_open(region) and phases.pid == os.getpid():
         _give_up_on(region)

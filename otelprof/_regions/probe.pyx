@@ -1,8 +1,8 @@
-"""The base of whatever measures a thread from a region's start to its end."""
+"""The base class of probes, which measure a thread from a region's start to its end."""
 
 
 cdef class ThreadProbe:
-    """Measures nothing. It is made on its thread, and released when that thread or the session ends."""
+    """A probe that measures nothing. Each is made on its thread, and released when that thread or the session ends."""
 
     cdef void begin(self, void* state) noexcept:
         pass

@@ -1,4 +1,4 @@
-"""The hot path of regions: making, entering and leaving them."""
+"""`ProfilingRegion`, and the code that makes, enters and leaves one. This is the hot path."""
 
 import sys
 
@@ -13,14 +13,15 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from otelprof._regions.attributes cimport clean_text
-from otelprof._regions.context cimport get_context, leave, live_span, make_current
+from otelprof._regions.context cimport get_context, leave, make_current
 from otelprof._spool.layout cimport REGION_RECORD, SPAN_KIND_SHIFT, monotonic_ns
 from otelprof._regions.parents cimport place
 from otelprof._regions.names cimport Site, Source
 from otelprof._regions.recorder cimport Process, Recorder, current_recorder, next_id
+from otelprof._regions.reentries cimport add_reentry, take_reentry
 from otelprof._regions.span cimport (
-    INERT, IS_ENTERED, IS_SPARED, MAY_SUSPEND, NEW, OPEN, SAMPLED, Extras, Span, enlist, extras_of, finish,
-    note_exception, set_values,
+    INERT, IS_ENTERED, IS_SPARED, IS_UNDER_THRESHOLD, MAY_SUSPEND, NEW, OPEN, SAMPLED, Extras, Span, enlist, extras_of,
+    finish, note_exception, set_values,
 )
 
 from otelprof import _notices
@@ -32,13 +33,14 @@ cdef extern from "Python.h":
     #define running_frame() ((void*)PyThreadState_Get()->exc_info)
     #define is_in_generator() (PyThreadState_Get()->exc_info->previous_item != NULL)
     #define set_constructor(type, function) ((type)->tp_vectorcall = (vectorcallfunc)(function))
-    #define is_unshared(o) (Py_REFCNT(o) == 1 && *(PyObject**)((char*)(o) + Py_TYPE(o)->tp_weaklistoffset) == NULL)
     """
-    bint is_unshared(PyObject*)
     void* running_frame()
     bint is_in_generator()
     void set_constructor(PyTypeObject*, object (*)(object, PyObject**, size_t, PyObject*))
     Py_ssize_t PyVectorcall_NARGS(size_t)
+
+cdef extern from "ownership.h":
+    bint is_unshared(PyObject*)
 
 cdef extern from "bound.h":
     const bint MAY_RECYCLE
@@ -65,6 +67,8 @@ cdef class ProfilingRegion(Span):
     A timed scope: a span, a histogram sample and a slice on the timeline. Use it in `with` or `async with`, or as a
     decorator. With no name, it is named after its place in the source.
     """
+
+    cdef object __weakref__  # here and not in Span, so that weak references are cleared before __dealloc__ can warn
 
     def __init__(
         self, name=None, group=None, *, attributes=None, kind=None, links=None, context=None, bint new_trace=False
@@ -110,6 +114,7 @@ cdef class ProfilingRegion(Span):
         """Starts the region without making it current, and returns the handle whose `end()` ends it."""
         cdef ProfilingRegion region = self if self.state == NEW else self._again()
         region.marks |= MAY_SUSPEND
+        region.frame = NULL
         _begin(region)
         return region
 
@@ -121,14 +126,14 @@ cdef class ProfilingRegion(Span):
         return decorate(self, function)
 
     def __reduce__(self):
-        """Only what it was made from, so that a decorated function can be sent to another process by value."""
+        """Pickles only the region's arguments, so that a decorated function can be sent to another process."""
         cdef Extras extras = self.extras or Extras()
         options = {"attributes": self.attributes_given, "kind": self.kind, "links": extras.links_given}
         options.update(context=extras.context_given, new_trace=extras.new_trace)
         return _unpickle, (type(self), self.name_given, self.group_given, options, extras.annotations)
 
     def _pattern_for(self, name, function, path, line):
-        """A region to copy at each call of a function, named after it unless this one has a name."""
+        """Returns a region to copy at each call of a function, named after it unless this one has a name."""
         cdef ProfilingRegion pattern = self._again()
         pattern.state = INERT
         if pattern.name_given is None:
@@ -136,7 +141,9 @@ cdef class ProfilingRegion(Span):
         return pattern
 
     def _would_record(self):
-        """If not, the region is spent."""
+        """Returns whether entering this region would record it. A new region that would not is switched off."""
+        if self.state != NEW:
+            return self.state == OPEN
         cdef Recorder recorder = current_recorder(process)
         if recorder is None or recorder.paused:
             self.state = INERT
@@ -145,6 +152,7 @@ cdef class ProfilingRegion(Span):
         return self.state == NEW
 
     cpdef ProfilingRegion _again(self):
+        """Returns a new region with the same arguments."""
         cdef ProfilingRegion copy
         if type(self) is ProfilingRegion:
             copy = _new_region()
@@ -196,7 +204,7 @@ cdef class Ready:
 
 
 cdef object _construct(cls, PyObject** args, size_t flags, PyObject* keywords):
-    """Calling the class comes here: it skips the argument tuple, and lets the bare class be a decorator."""
+    """Makes a region when the class is called. It needs no argument tuple, and lets the bare class be a decorator."""
     cdef Py_ssize_t count = PyVectorcall_NARGS(flags), index
     cdef ProfilingRegion region
     if cls is ProfilingRegion and 1 <= count <= 2 and type(<object>args[0]) is str and (
@@ -212,7 +220,7 @@ cdef object _construct(cls, PyObject** args, size_t flags, PyObject* keywords):
     if keywords != NULL:
         for index in range(len(<tuple>keywords)):
             named[(<tuple>keywords)[index]] = <object>args[count + index]
-    if count == 1 and not named and (callable(positional[0]) or isinstance(positional[0], classmethod)):
+    if count == 1 and not named and (callable(positional[0]) or hasattr(type(positional[0]), "__get__")):
         return cls()(positional[0])
     region = cls.__new__(cls)
     region.state = INERT  # if the arguments are wrong, the error is enough
@@ -249,27 +257,30 @@ cdef list _listed(links):
 
 
 cdef inline ProfilingRegion _enter(ProfilingRegion region):
-    cdef Extras extras
-    if region.state == OPEN and not region.marks & IS_ENTERED:  # a handle, which `with` ends as it would an SDK span
-        region.frame = running_frame()
-        make_current(region)
-        return region
-    if region.state != NEW:  # one object, entered again: in a loop, by recursion or on another thread
-        extras = extras_of(region)
-        region = region._again()
-        if extras.reentries is None:
-            extras.reentries = []
-        extras.reentries.append(region)
+    if region.state != NEW:
+        return _enter_again(region)
     region.frame = running_frame()
     if _begin(region):
         make_current(region)
     return region
 
 
+cdef ProfilingRegion _enter_again(ProfilingRegion region):
+    """Enters a region that was started or entered before: in a loop, by recursion or on another thread."""
+    if region.state == OPEN and region.frame == NULL:  # a handle, which `with` ends as it would an SDK span
+        region.frame = running_frame()
+        make_current(region)
+        return region
+    cdef ProfilingRegion reentry = region._again()
+    reentry.frame = running_frame()
+    add_reentry(region, reentry)
+    return _enter(reentry)
+
+
 cdef inline int _exit(Span region, exception) except -1:
     cdef int64_t now
-    if region.extras is not None and region.extras.reentries:
-        region = _take_reentry(region)
+    if region.extras is not None:
+        region = take_reentry(region, running_frame())
     try:
         if region.state == OPEN:
             now = monotonic_ns()
@@ -277,8 +288,9 @@ cdef inline int _exit(Span region, exception) except -1:
                 if exception is not None:
                     note_exception(region, exception)
             finally:
-                if region.state == OPEN:
-                    finish(region, now + region.epoch_offset)
+                finish(region, now + region.epoch_offset)
+        elif region.state == INERT:
+            region.frame = NULL  # a later frame may have the same address
     finally:
         if region.marks & IS_ENTERED:
             leave(region)
@@ -287,9 +299,12 @@ cdef inline int _exit(Span region, exception) except -1:
 
 
 cdef inline void _keep_for_reuse(Span region) noexcept:
-    """Allocating a region and freeing it is a third of its cost. Its `with` still holds it, so it is vetted later."""
+    """Keeps an exited region as a spare, since allocating and freeing one is a third of its cost.
+
+    Its `with` still holds it, so `_new_region` checks that nobody does before it is used again.
+    """
     global spare_count
-    if not MAY_RECYCLE or region.marks & ~(IS_SPARED | MAY_SUSPEND):
+    if not MAY_RECYCLE or region.marks & ~(IS_SPARED | MAY_SUSPEND) or region.outer_span is not None:
         return
     if spare_count < SPARE_REGIONS and _is_acyclic(<PyObject*>region):
         Py_INCREF(region)
@@ -317,7 +332,7 @@ cdef inline ProfilingRegion _new_region():
 
 
 cdef int _is_acyclic(PyObject* region) noexcept:
-    """Whether it holds none of the user's objects, whose lives it must not lengthen."""
+    """Returns whether the region holds none of the user's objects, whose lives a spare must not lengthen."""
     return (
         type(<object>region) is ProfilingRegion
         and (<Span>region).attributes_given is None
@@ -335,26 +350,8 @@ cdef object _quick_exit(region, exception):
     _exit(<Span>region, exception)
 
 
-cdef Span _take_reentry(Span region):
-    """Which use of a region that was entered more than once is ending."""
-    cdef list reentries = region.extras.reentries
-    cdef Span candidate
-    cdef Py_ssize_t index, chosen = -1
-    current = live_span()
-    cdef void* frame = running_frame()
-    for index in reversed(range(len(reentries))):
-        candidate = reentries[index]
-        if candidate is current or (candidate.state == INERT and candidate.frame == frame):
-            return reentries.pop(index)
-        if candidate.frame == frame and chosen < 0:
-            chosen = index
-    if region.marks & IS_ENTERED and (region is current or (chosen < 0 and region.frame == frame)):
-        return region
-    return region if chosen < 0 and region.state == INERT and region.frame == frame else reentries.pop(chosen)
-
-
 cdef inline bint _begin(Span region) except -1:
-    """Returns whether the region is recorded."""
+    """Starts the region if a session wants it, and returns whether one does."""
     region.state = INERT
     cdef Recorder recorder = current_recorder(process)
     return recorder is not None and not recorder.paused and _open(region, recorder)
@@ -374,6 +371,8 @@ cdef bint _open(Span region, Recorder recorder) except -1:
         set_values(region, region.attributes_given)
     if region.thread.probe is not None or recorder.observer is not None:
         _prepare_hooks(region, recorder)
+    if region.parent_region is not None and region.parent_region.marks & IS_UNDER_THRESHOLD:
+        region.parent_region.get_span_context()  # it ended while users' code ran above; this writes it after all
     if not recorder.is_open:  # users' code ran above, and so may other threads have
         _abort(region)
         return False
@@ -386,6 +385,7 @@ cdef bint _open(Span region, Recorder recorder) except -1:
 
 
 cdef int _add_deferred(Span region, Extras extras) except -1:
+    """Adds the attributes and links that had to wait until the region was open."""
     if extras.sampler_attributes is not None:
         region.set_attributes(extras.sampler_attributes)
     if extras.links_given is not None:
@@ -415,6 +415,7 @@ cdef int _prepare_hooks(Span region, Recorder recorder) except -1:
 
 
 cdef int _abort(Span region) except -1:
+    """Undoes the start of a region whose session closed meanwhile."""
     region.recorder = region.thread = region.parent_region = None
     if region.extras is not None and region.extras.observer is not None:
         region.extras.observer.end(region, region.extras.observer_token)
@@ -422,6 +423,7 @@ cdef int _abort(Span region) except -1:
 
 
 cdef int _announce(Span region, Recorder recorder) except -1:
+    """Calls the span processors' `on_start`."""
     context = get_context()
     if region.extras is not None and region.extras.context_given is not None:
         context = region.extras.context_given
@@ -434,6 +436,7 @@ cdef int _announce(Span region, Recorder recorder) except -1:
 
 
 cdef Source _caller():
+    """Returns the place in the user's code after which a region with no name is named."""
     frame = sys._getframe()
     code, line = frame.f_code, frame.f_lineno
     key = (code, code.co_filename, line)
@@ -447,4 +450,5 @@ cdef Source _caller():
 
 
 def active_recorder():
+    """Returns the recorder that a region would use now, or None."""
     return current_recorder(process)

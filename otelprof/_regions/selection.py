@@ -1,4 +1,4 @@
-"""Which regions are recorded: groups, and names to include or exclude."""
+"""Decides which regions are recorded, by their group and by the names to include or exclude."""
 
 import fnmatch
 import re
@@ -12,7 +12,7 @@ _SWITCHES = dict.fromkeys(("1", "on", "true", "yes"), True) | dict.fromkeys(("0"
 
 
 class Selection:
-    """Asked once for each name and group; the recorder keeps the answers."""
+    """Says whether a region of a given name and group is recorded. The recorder keeps each answer."""
 
     def __init__(self, settings: Settings) -> None:
         switches = [_SWITCHES[token.lower()] for token in settings.groups if token.lower() in _SWITCHES]
@@ -34,7 +34,7 @@ class Selection:
 
 
 class _Patterns:
-    """Each is tried as an exact name too, so that "solve[0]" needs no escaping."""
+    """A set of globs. Each also matches as an exact name, so that "solve[0]" needs no escaping."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._names = frozenset(patterns)

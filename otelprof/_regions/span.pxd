@@ -29,13 +29,17 @@ cdef enum:
     STATUS_ERROR = 2
 
 
+cdef class Span
+
+
 @cython.final
 cdef class Extras:
     cdef object links_given
     cdef object context_given
     cdef bint new_trace
     cdef object annotations
-    cdef list reentries
+    cdef Span latest_reentry
+    cdef dict reentries  # the others: by frame, then by address
     cdef object origin
     cdef dict sampler_attributes
     cdef list events
@@ -60,7 +64,7 @@ cdef class Span:
     cdef uint32_t open_children
     cdef int64_t epoch_offset
     cdef Slot* slot
-    cdef void* frame  # only compared: which generator or coroutine entered it
+    cdef void* frame  # only compared: which generator or coroutine entered it; NULL in a handle
     cdef void* task  # only compared: which contextvars.Context it was made current in
     cdef void* probe_state  # while the thread's probe is measuring it
     cdef uint64_t probe_thread
@@ -70,7 +74,7 @@ cdef class Span:
     cdef object name_given
     cdef object group_given
     cdef object attributes_given
-    cdef Recorder recorder
+    cdef Recorder recorder  # None once it has ended, which any Python code or finalizer may bring about
     cdef Site site
     cdef Thread thread
     cdef Span parent_region
@@ -78,12 +82,13 @@ cdef class Span:
     cdef object outer_context  # None if that held nothing else
     cdef dict values
     cdef Extras extras
-    cdef object __weakref__
 
 
 cdef inline Extras extras_of(Span span):
     if span.extras is None:
-        span.extras = Extras.__new__(Extras)
+        made = Extras.__new__(Extras)
+        if span.extras is None:  # allocating may have run a finalizer
+            span.extras = made
     return span.extras
 
 

@@ -1,12 +1,15 @@
-"""A region as an OpenTelemetry span: what can be said of it, and asked of it."""
+"""The methods and properties that make a region an OpenTelemetry span.
 
-import sys
+Allocating a container can start a collection, and a finalizer can then end the span, or let another thread end it. So
+code here allocates first and checks the span's state afterwards.
+"""
+
 from types import MappingProxyType
 
 from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 cimport cython
-from cpython.dict cimport PyDict_Copy, PyDict_Next
+from cpython.dict cimport PyDict_Next, PyDict_Update
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 
@@ -16,6 +19,7 @@ from otelprof._spool.layout cimport REMOTE_PARENT, SPAN_KIND_SHIFT, monotonic_ns
 from otelprof._regions.names cimport Site, Source
 
 from otelprof import _notices
+from otelprof._regions.outcomes import classify
 
 cdef extern from "Python.h":
     uint32_t letter_at "PyUnicode_READ_CHAR"(object, Py_ssize_t)
@@ -28,7 +32,7 @@ cdef frozenset OUR_KEYS = frozenset({
 @cython.final
 @cython.freelist(16)
 cdef class Extras:
-    """What most regions never need."""
+    """Holds a span's rarely used fields, so that a plain region stays small."""
 
 
 @cython.freelist(32)
@@ -60,7 +64,8 @@ cdef class Span:
         event = encode_event(name, attributes, _time_or_now(self, timestamp), limits, 0)
         cdef Extras extras = extras_of(self)
         if extras.events is None:
-            extras.events = []
+            made = []
+            extras.events = extras.events or made
         extras.dropped_events += _append_within(extras.events, event, limits.events)
 
     def add_link(self, context, attributes=None):
@@ -77,11 +82,12 @@ cdef class Span:
             extras.dropped_links += 1
             return
         if extras.links is None:
-            extras.links = []
+            made = []
+            extras.links = extras.links or made
         extras.dropped_links += _append_within(extras.links, link, limits.links)
 
     def update_name(self, name):
-        """The region's metrics go by its last name too."""
+        """Renames the span. Its duration is counted in the metrics of its last name."""
         if self.state != OPEN or not self.recorder.is_open:
             return
         names = self.recorder.names
@@ -123,7 +129,7 @@ cdef class Span:
     def attributes(self):
         from copy import deepcopy  # the encoder trusts what is in nested mappings
 
-        return MappingProxyType(deepcopy(self.values or {}))
+        return MappingProxyType(deepcopy(dict(self.values or ())))
 
     @property
     def kind(self):
@@ -139,7 +145,7 @@ cdef class Span:
 
     @property
     def context(self):
-        """Unlike `get_span_context`, this does not spare the region from the threshold."""
+        """The span's context. Unlike `get_span_context`, reading it does not spare the region from the threshold."""
         if self.state < OPEN:
             return INVALID_SPAN_CONTEXT
         cdef Extras extras = extras_of(self)
@@ -187,7 +193,7 @@ cdef int64_t _time_or_now(Span span, time) except -1:
 
 
 cdef Py_ssize_t _append_within(list items, item, Py_ssize_t limit) except -1:
-    """Drops the oldest at the limit, as the SDK does. Returns how many it dropped."""
+    """Appends the item, and at the limit drops the oldest, as the SDK does. Returns how many it dropped."""
     items.append(item)
     if len(items) <= limit:
         return 0
@@ -197,35 +203,25 @@ cdef Py_ssize_t _append_within(list items, item, Py_ssize_t limit) except -1:
 
 cdef int _set_status(Span span, int code, description) except -1:
     cdef str text = clean_text(description) if isinstance(description, str) and code == STATUS_ERROR else None
-    if span.state != OPEN or not code or span.status == STATUS_OK:
+    if span.state != OPEN or not code:
         return 0
-    if span.status != code or not extras_of(span).description:
-        span.status = code
-        extras_of(span).description = text
+    cdef Extras extras = extras_of(span)
+    if span.state == OPEN and span.status != STATUS_OK and (span.status != code or not extras.description):
+        span.status, extras.description = code, text
     return 0
 
 
 cdef int note_exception(Span span, exception) except -1:
-    if isinstance(exception, Exception):
+    """Marks the span as failed, unfinished or cancelled, according to the exception that is leaving it."""
+    is_error, is_interruption, is_cancellation = classify(exception, span.recorder.terminating)
+    if is_interruption:
+        span.marks |= IS_UNFINISHED
+    if is_cancellation:
+        span.set_attribute("otelprof.cancelled", True)
+    if is_error:
         span.record_exception(exception)
         _set_status(span, STATUS_ERROR, f"{type(exception).__name__}: {clean_text(exception)}")
-    elif isinstance(exception, KeyboardInterrupt) or _is_exit_on_sigterm(span, exception):
-        span.marks |= IS_UNFINISHED
-    elif isinstance(exception, getattr(sys.modules.get("asyncio"), "CancelledError", ())):
-        span.set_attribute("otelprof.cancelled", True)
     return 0
-
-
-cdef bint _is_exit_on_sigterm(Span span, exception) except -1:
-    if not isinstance(exception, SystemExit):
-        return False
-    import signal
-    import traceback
-
-    # A handler that was installed after ours does not tell us, but the exit came from its frame.
-    handler = getattr(signal.getsignal(signal.SIGTERM), "__code__", None)
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(exception.__traceback__)]
-    return handler in codes or (span.recorder is not None and span.recorder.terminating)
 
 
 cdef inline bint _is_ours(key) noexcept:
@@ -233,12 +229,18 @@ cdef inline bint _is_ours(key) noexcept:
 
 
 cdef int set_values(Span span, attributes) except -1:
+    """Adds cleaned copies of the attributes to the span, unless it has ended meanwhile."""
     cdef Py_ssize_t position = 0, dropped
     cdef PyObject* key
     cdef PyObject* value
+    cdef dict values = span.values
+    if values is None:
+        values = {}
+        values = span.values = values if span.values is None else span.values
+    if span.state == ENDED:
+        return 0
     limits = span.recorder.limits
-    cdef Py_ssize_t room = limits.attributes - (0 if span.values is None else len(span.values))
-    if type(attributes) is dict and len(<dict>attributes) <= room:
+    if type(attributes) is dict and len(<dict>attributes) <= limits.attributes - len(values):
         while PyDict_Next(attributes, &position, &key, &value):
             if not (
                 type(<object>key) is str and len(<str>key) and is_clean_scalar(<object>key, INT64_MAX)
@@ -246,14 +248,7 @@ cdef int set_values(Span span, attributes) except -1:
             ):
                 break
         else:
-            if span.values is None:
-                span.values = PyDict_Copy(attributes)
-            else:
-                span.values.update(attributes)
-            return 0
-    if span.values is None:
-        span.values = {}
-    values = span.values
+            return PyDict_Update(values, attributes)  # runs no Python, so they are still as they were checked
     dropped = update_clean(values, attributes, limits.attributes, limits.span_value_length)
     if dropped:
         extras = extras_of(span)

@@ -1,4 +1,4 @@
-# Opening and ending a span, and what that leaves in the spool. Included in span.pyx, since each calls the other.
+# Opens and ends spans, and writes them to the spool. Included in span.pyx, since each calls the other.
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
@@ -16,6 +16,8 @@ from otelprof._spool.wire cimport (
     Buffer, buffer_free, buffer_init, put_count, put_raw,
 )
 
+from otelprof._spool.constants import BUCKET_BOUNDS_NS
+
 cdef extern from "Python.h":
     """
     /* Bumped whenever the thread turns to another task or greenlet. */
@@ -26,7 +28,7 @@ cdef extern from "Python.h":
     uint64_t thread_state_id()
 
 cdef uint64_t BUCKET_BOUNDS[BUCKETS]
-BUCKET_BOUNDS[:] = [step * 10**power for power in range(2, 11) for step in (10, 25, 50)] + [2**64 - 1]
+BUCKET_BOUNDS[:] = [*BUCKET_BOUNDS_NS, 2**64 - 1]
 
 
 cdef void enlist(Span span) noexcept:
@@ -72,7 +74,9 @@ cdef inline void _end_probe(Span span, Readings* readings) noexcept:
 
 
 cdef int finish(Span span, int64_t end) except -1:
-    """Ends an open span. No Python runs until its record is in the ring."""
+    """Ends the span, if it is still open. No Python runs until its record is in the ring."""
+    if span.state != OPEN:
+        return 0
     cdef Recorder recorder = span.recorder
     cdef Span parent = span.parent_region
     cdef Extras extras = span.extras
@@ -92,19 +96,21 @@ cdef int finish(Span span, int64_t end) except -1:
         parent.open_children -= 1
     if not recorder.ring.is_sealed:  # else it belongs to a parent process
         _account(span, recorder, &readings)
+    cdef bint may_be_written_later = span.marks & IS_UNDER_THRESHOLD  # even by another thread, while the observer runs
     try:
         if extras is not None and extras.observer is not None:
             observer, token = extras.observer, extras.observer_token
             extras.observer = extras.observer_token = None
             observer.end(span, token)
     finally:
-        if not span.marks & IS_UNDER_THRESHOLD:
+        if not may_be_written_later:
             span.recorder = span.thread = span.parent_region = None
         Py_DECREF(span)
     return 0
 
 
 cdef inline void _account(Span span, Recorder recorder, Readings* readings) noexcept:
+    """Adds an ended span to its name's totals, and writes it unless the sampler or the threshold leaves it out."""
     cdef RegionEntry* totals = span.site.totals
     cdef uint64_t duration = span.region.end - span.region.start
     cdef uint32_t totalled = readings.present & recorder.totalled_probes
@@ -172,7 +178,7 @@ cdef inline void _write(Span span, Recorder recorder, Readings* readings) noexce
 
 
 cdef void _put_tail(Buffer* out, Span span, Recorder recorder, Readings* readings, bint with_details) noexcept:
-    """The Span fields that neither the record nor its blobs hold."""
+    """Encodes the Span fields that neither the record nor its blobs hold."""
     cdef Extras extras = span.extras
     cdef Py_ssize_t dropped = 0 if extras is None else extras.dropped_attributes
     if span.marks & SHADOWS_OURS and with_details:
@@ -204,7 +210,7 @@ cdef void _put_tail(Buffer* out, Span span, Recorder recorder, Readings* reading
 
 
 cdef void _keep_after_all(Span span) noexcept:
-    """Someone wants the context of a region that fell under the threshold: keeps it, and so its ancestors."""
+    """Writes a region that fell under the threshold, and its ancestors, because a later span may name it as parent."""
     cdef Readings readings
     readings.present = readings.estimated = 0
     while span is not None:
