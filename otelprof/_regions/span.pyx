@@ -213,14 +213,20 @@ cdef int _set_status(Span span, int code, description) except -1:
 
 cdef int note_exception(Span span, exception) except -1:
     """Marks the span as failed, unfinished or cancelled, according to the exception that is leaving it."""
-    is_error, is_interruption, is_cancellation = classify(exception, span.recorder.terminating)
-    if is_interruption:
-        span.marks |= IS_UNFINISHED
-    if is_cancellation:
-        span.set_attribute("otelprof.cancelled", True)
-    if is_error:
-        span.record_exception(exception)
-        _set_status(span, STATUS_ERROR, f"{type(exception).__name__}: {clean_text(exception)}")
+    cdef bint is_error = isinstance(exception, Exception), is_interruption = False, is_cancellation = False
+    try:
+        if not is_error:
+            is_error, is_interruption, is_cancellation = classify(exception, span.recorder.terminating)
+        if is_interruption:
+            span.marks |= IS_UNFINISHED
+        if is_cancellation:
+            span.set_attribute("otelprof.cancelled", True)
+        if is_error:
+            span.record_exception(exception)
+            _set_status(span, STATUS_ERROR, f"{type(exception).__name__}: {clean_text(exception)}")
+    except RecursionError:  # the stack is full, and the program's own exception must go on
+        if is_error:
+            _set_status(span, STATUS_ERROR, None)
     return 0
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from otelprof import ProfilingRegion, TracingSession, settings
+from otelprof.offline._text import parse_duration
 from otelprof.settings import SETTINGS, SettingError, Settings, resolve
 from tests.instrumentor.support import messages, names_in, run
 from tests.support.receivers import receiver
@@ -176,3 +177,10 @@ def test_the_docs_name_every_variable_that_is_read_and_invent_none():
     assert in_code <= set(re.findall(r"[A-Z]+_[A-Z_]+", pages["settings"]))
     assert {name for name in in_code if not name.startswith("OTEL")} <= set(re.findall(r"\w+", pages["coming-from"]))
     assert set(re.findall(r"OTELPROF_[A-Z_]+", "".join(pages.values()))) <= in_code
+
+
+@pytest.mark.parametrize(
+    ("text", "ns"), [("1e-5", 10_000), (" 10 µs", 10_000), ("2.5MS", 2_500_000), (".5s", 5 * 10**8), ("1_000ns", 1000)]
+)
+def test_settings_and_commands_read_a_duration_alike(text, ns):
+    assert (resolve(threshold=text).threshold, parse_duration(text)) == (ns / 10**9, ns)

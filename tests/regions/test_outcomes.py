@@ -5,12 +5,13 @@ import contextlib
 import signal
 import sys
 
-import gevent
 import pytest
 import trio
 
 from otelprof import ProfilingRegion
 from otelprof.testing import capture
+from tests.support.programs import run_python
+from tests.support.traces import read_spans
 
 if sys.version_info < (3, 11):
     from exceptiongroup import BaseExceptionGroup
@@ -33,8 +34,6 @@ def group(*members):
         (group(ValueError(), asyncio.CancelledError()), {"error", "cancelled"}),
         (group(group(group(KeyboardInterrupt())), asyncio.CancelledError()), {"unfinished", "cancelled"}),
         (group(SystemExit(), GeneratorExit()), set()),
-        (gevent.GreenletExit(), {"cancelled"}),
-        (gevent.Timeout(), {"cancelled"}),
     ],
     ids=repr,
 )
@@ -43,6 +42,22 @@ def test_every_member_of_a_group_counts(exception, expected):
         raise exception
     assert raised.value is exception and outcome(captured) == expected
     assert len(captured.span("region").events) == ("error" in expected)
+
+
+def test_a_killed_greenlet_and_a_gevent_timeout_are_cancellations(tmp_path):
+    source = """
+        import gevent
+        from otelprof import ProfilingRegion, TracingSession
+
+        with TracingSession("run.otlp", enabled=True):
+            worker = gevent.spawn(ProfilingRegion("killed")(gevent.sleep), 60)
+            with gevent.Timeout(0.01, False), ProfilingRegion("timed out"):
+                gevent.sleep(60)
+            worker.kill()
+    """
+    run_python(tmp_path, source)  # importing greenlet would change how this process's later regions reach back ends
+    marks = {span.name: span.attributes.get("otelprof.cancelled") for span in read_spans(tmp_path / "run.otlp")}
+    assert marks == {"killed": True, "timed out": True}
 
 
 def test_a_trio_timeout_is_a_cancellation():
@@ -68,3 +83,24 @@ def test_ctrl_c_in_a_trio_nursery_leaves_the_region_unfinished():
     with capture() as captured, contextlib.suppress(BaseExceptionGroup, KeyboardInterrupt):
         trio.run(main)
     assert outcome(captured) == {"unfinished"}
+
+
+@pytest.mark.parametrize("kind", [ValueError, KeyboardInterrupt])
+def test_an_exception_from_the_top_of_a_full_stack_is_not_replaced(kind):
+    error = kind()
+
+    def descend():
+        try:
+            descend()
+        except RecursionError as overflow:
+            if overflow.__context__ is error:
+                replaced.append(overflow)
+            with ProfilingRegion("region"):
+                raise error from None
+
+    replaced = []
+    with capture(), pytest.raises(kind):
+        with ProfilingRegion("region"):
+            pass
+        descend()
+    assert not replaced

@@ -7,12 +7,12 @@ import random
 import threading
 import time
 
-import greenlet
 import pytest
 from opentelemetry.sdk.trace import SpanProcessor
 
 from otelprof import ProfilingRegion
 from otelprof.testing import capture
+from tests.support.programs import run_python
 
 
 @pytest.mark.parametrize("through_a_stack", [False, True])
@@ -35,20 +35,27 @@ def test_each_task_ends_its_own_entry(through_a_stack):
     assert captured.names == ["shared"] * 300
 
 
-def test_each_greenlet_ends_its_own_entry():
-    region, main = ProfilingRegion("shared"), greenlet.getcurrent()
+def test_each_greenlet_ends_its_own_entry(tmp_path):
+    source = """
+        import random, greenlet
+        from otelprof import ProfilingRegion
+        from otelprof.testing import capture
 
-    def work():
-        with region as own:
-            main.switch()
-            assert own.is_recording()
-        assert not own.is_recording()
+        region, main = ProfilingRegion("shared"), greenlet.getcurrent()
 
-    with capture() as captured:
-        workers = [greenlet.greenlet(work) for _ in range(50)]
-        for worker in workers + random.Random(1).sample(workers, 50):
-            worker.switch()
-    assert captured.names == ["shared"] * 50
+        def work():
+            with region as own:
+                main.switch()
+                assert own.is_recording()
+            assert not own.is_recording()
+
+        with capture() as captured:
+            workers = [greenlet.greenlet(work) for _ in range(50)]
+            for worker in workers + random.Random(1).sample(workers, 50):
+                worker.switch()
+        print(captured.names.count("shared"))
+    """
+    assert run_python(tmp_path, source).stdout == "50\n"
 
 
 def test_an_entry_while_the_first_is_still_starting_is_a_span_of_its_own():
