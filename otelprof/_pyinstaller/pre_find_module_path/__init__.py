@@ -1,0 +1,1 @@
+"""Hooks that run before PyInstaller looks for a module. The folder's name is PyInstaller's."""
