@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from otelprof import _notices
-from otelprof._run import directory, launcher, trace_file
-from otelprof._run.plan import Plan, with_tag
+from otelprof._run import ancestry, directory, trace_file
+from otelprof._run.plan import Plan
+from otelprof._run.ranks import with_tag
 from otelprof._run.run import CONVERSION, Run
 
 _SUCCESSOR_SUFFIX = ".next"
@@ -72,7 +73,7 @@ def revive(plan: Plan) -> Plan:
         if not trace_file.needs_conversion(plan.output):
             return plan
         # The run never finished, so the parent may still be writing: the file must stay for as long as it lives.
-        return dataclasses.replace(plan, supervisor=plan.supervisor or launcher.identify(os.getppid()))
+        return dataclasses.replace(plan, supervisor=plan.supervisor or ancestry.identify(os.getppid()))
     if not trace_file.needs_conversion(plan.output) or not Path(plan.output).exists():
         raise RunIsOver
     late = dataclasses.replace(plan, output=with_tag(plan.output, str(os.getpid())))

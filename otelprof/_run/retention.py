@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from otelprof import _notices
-from otelprof._run import launcher, trace_file
+from otelprof._run import ancestry, trace_file
 from otelprof._run.run import CONVERSION, Run, ages_in
 
 KEEP_DAYS = 7
@@ -47,7 +47,7 @@ def remove_if_finished(run: Run) -> None:
         plan = run.read_plan()
     except ValueError:
         return
-    if plan and (trace_file.is_unconverted(plan) or launcher.is_alive(plan.supervisor)):
+    if plan and (trace_file.is_unconverted(plan) or ancestry.is_alive(plan.supervisor)):
         return
     if run.end():
         if plan:
@@ -60,5 +60,5 @@ def _is_in_use(run: Run, age: float) -> bool:
         return True
     with suppress(ValueError):
         plan = run.read_plan()
-        return age < _BEGINNING_SECONDS if plan is None else launcher.is_alive(plan.supervisor)
+        return age < _BEGINNING_SECONDS if plan is None else ancestry.is_alive(plan.supervisor)
     return False

@@ -12,11 +12,12 @@ from otelprof._guest.descriptors import Descriptor
 from otelprof._run.directory import OUT_OF_DESCRIPTORS
 from otelprof._run.locks import try_flock
 from otelprof._run.plan import Plan
+from otelprof._spool.constants import COUNTERS_FIELD
 from otelprof._spool.messages import Message
 from otelprof._version import VERSION
 
 FORMAT_VERSION = 1
-BATCH, HEADER, COUNTERS, LOSS, KERNEL_EVENTS = 1, 1001, 1002, 1003, 1004  # the top-level fields
+BATCH, HEADER, COUNTERS, LOSS, KERNEL_EVENTS = 1, 1001, COUNTERS_FIELD, 1003, 1004  # the top-level fields
 _HEADER_TAG = Message().message(HEADER, b"").encode().removesuffix(b"\0")
 _APPENDING = os.O_RDWR | os.O_APPEND | os.O_NONBLOCK
 _APPEND_SECONDS = 0.25

@@ -16,7 +16,7 @@ from otelprof._guest.descriptors import Descriptor
 from otelprof._regions import phases
 from otelprof._regions.context import SHARES_CONTEXT, watch_collections
 from otelprof._regions.recorder import process
-from otelprof._run import directory, joining, launcher
+from otelprof._run import ancestry, directory, joining
 from otelprof._run.plan import Plan
 from otelprof._runtime import children, planning, signals, state, terminate
 from otelprof._runtime.state import State
@@ -101,7 +101,7 @@ def join() -> None:
             _report_failure_to_join(error)
         finally:
             here.is_starting = False
-        process.may_join = here.pipeline is None and launcher.is_reimporting_main() and not planning.parents_plan()
+        process.may_join = here.pipeline is None and ancestry.is_reimporting_main() and not planning.parents_plan()
 
 
 def follow(plan_json: str) -> None:
@@ -165,7 +165,7 @@ def _open_for_session(
         plan = planning.with_arguments(inherited, settings)
         with suppress(joining.RunIsOver), ExitStack() as attempt:
             # A session at module level is the parent's, run again: this process is only its worker.
-            is_session = not launcher.is_reimporting_main()
+            is_session = not ancestry.is_reimporting_main()
             providers = Providers(plan.settings, *sdk_parts)
             pipeline = _start(here, attempt, plan, providers, is_child=True, is_session=is_session)
             undo.push(attempt.pop_all())
@@ -225,7 +225,7 @@ def _start(
         pipeline = Pipeline(plan, providers, undo, is_child=is_child, is_session=is_session)
     finally:
         here.is_starting = was_starting
-    if launcher.is_reimporting_main():
+    if ancestry.is_reimporting_main():
         pipeline.recorder.default_parent = children.LateParent()
     elif is_child or not is_session:
         pipeline.recorder.default_parent = here.given_parent or children.parse_span(children.read_invitation()[1])

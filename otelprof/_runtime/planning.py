@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 
 from otelprof import _notices
-from otelprof._run import directory, joining, launcher, retention, trace_file
-from otelprof._run.plan import Plan, expand, make_plan, with_tag
+from otelprof._run import ancestry, directory, joining, retention, trace_file
+from otelprof._run.plan import Plan, make_plan
+from otelprof._run.ranks import expand, find_rank, with_tag
 from otelprof._runtime import children, state
 from otelprof.settings import RUN_VARIABLE, SettingError, Settings, is_sdk_disabled, is_switched_off
 
@@ -49,7 +50,7 @@ def has_gil() -> bool:
 
 def is_same_run(settings: Settings, inherited: Plan) -> bool:
     """A session in a child joins its parent's run, unless it names another destination."""
-    if launcher.is_reimporting_main():
+    if ancestry.is_reimporting_main():
         return True
     theirs = inherited.settings
     is_argument = settings.sources.get("filename") == "argument"
@@ -71,7 +72,7 @@ def with_arguments(inherited: Plan, settings: Settings) -> Plan:
 def for_another_rank(plan: Plan) -> Settings:
     """The settings for a run of its own, where a launcher has carried a plan to another host or rank."""
     filename = plan.settings.filename
-    if filename and launcher.find_rank() is None and "{host}" not in filename:
+    if filename and find_rank() is None and "{host}" not in filename:
         filename = with_tag(filename, "{host}")
     return dataclasses.replace(plan.settings, filename=filename)
 

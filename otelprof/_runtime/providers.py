@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.sdk.trace.sampling import Sampler
 
 from otelprof._export.metrics import Metrics
-from otelprof._run import launcher
+from otelprof._run.ranks import find_rank
 from otelprof._run.totals import Totals
 from otelprof.settings import Settings
 
@@ -24,8 +24,8 @@ class Providers:
         sampler: Sampler | None = None,
         span_processors: Sequence[SpanProcessor] = (),
     ) -> None:
-        rank = launcher.find_rank()
-        ranks = {"otelprof.rank": rank.rank, "otelprof.world_size": rank.size} if rank else {}
+        rank = find_rank()
+        ranks = rank.attributes if rank else {}
         self.tracing = Tracing(
             settings, resource=resource, sampler=sampler, span_processors=span_processors, process_attributes=ranks
         )

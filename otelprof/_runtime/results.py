@@ -5,7 +5,7 @@ from pathlib import Path
 
 from otelprof import _notices
 from otelprof._errors import OtelprofError
-from otelprof._run import launcher, trace_file
+from otelprof._run import ancestry, trace_file
 from otelprof._run.member import Member
 from otelprof._run.plan import Plan
 from otelprof._run.run import CONVERSION, Run, RunIsLocked
@@ -47,7 +47,7 @@ def finish(plan: Plan, run: Run | None, *, is_last: bool, summary: Summary | Non
                 f"{plan.output} cannot hold kernel events; they are in {staged}, which converts to .pftrace"
             )
     # A worker that takes this one's place will go on with the same file and totals.
-    if is_last and not launcher.is_alive(plan.supervisor):
+    if is_last and not ancestry.is_alive(plan.supervisor):
         with suppress(RunIsLocked), run.locked() if run else nullcontext():
             if run is None or (not run.is_held(CONVERSION) and run.end()):
                 trace_file.remove_if_converted(plan)
