@@ -219,8 +219,9 @@ class TracingSession:
             from otelprof.linux.probes import with_checked_events
 
             settings = with_checked_events(settings)
+        self._opened_in = state.current()
         self._pipeline = lifecycle.open_session(settings, self._sdk_parts)
-        self._is_open, self._opened_in = self._pipeline is not None, state.current()
+        self._is_open = self._pipeline is not None
 
     def _live_pipeline(self) -> "Pipeline | None":
         if self._pipeline is not None and state.current() is not self._opened_in:

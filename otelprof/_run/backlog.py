@@ -12,7 +12,8 @@ from otelprof._run.run import Run, RunIsLocked, runs_in
 from otelprof._run.sender import Sender
 from otelprof._spool.ring import FILE
 
-_SEARCH_SECONDS = 5.0  # in a rolling restart, the old process ends after the new one has begun
+# In a rolling restart the old process ends after the new one has begun, so the search is repeated, ever more rarely.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
 
 
 class Backlog:
@@ -22,13 +23,15 @@ class Backlog:
         self._plan, self._sender = plan, sender
         self._current: tuple[Plan, Adoptions] | None = None
         self._finished: set[str] = set()
-        self._search_at = 0.0
+        self._search_at, self._pause = 0.0, _FIRST_PAUSE_SECONDS
 
     def advance(self) -> bool:
         """Returns whether there is more to send."""
         if self._current is None and time.monotonic() >= self._search_at:
             self._current = self._find()
-            self._search_at = 0 if self._current else time.monotonic() + _SEARCH_SECONDS
+            if self._current is None:
+                self._search_at = time.monotonic() + self._pause
+                self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
         if self._current is None:
             return False
         plan, adoptions = self._current

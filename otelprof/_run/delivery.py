@@ -123,7 +123,7 @@ class Delivery:
         self.pause_sending(seconds)
         with self._adopting:
             # Under the lock, so that the peer cannot leave unaware. One that keeps the lock is alive enough.
-            with suppress(RunIsLocked), adoptions.run.locked(min(seconds, 0.1)):
+            with suppress(RunIsLocked), adoptions.run.locked():
                 if not self._live_peers():
                     return False
                 self._let_go(adoptions, member.own)
@@ -166,7 +166,9 @@ class Delivery:
                         if not adoptions.orphans():
                             return self._sign_out(adoptions, member.own)
                     threads.wait_until(lambda: not self._deliver_a_step(), float("inf"))
-            except RunIsLocked:  # its holder archives this spool when it goes on; or `otelprof recover` does
+            except RunIsLocked as error:
+                if not self._live_peers():  # else one of them archives this spool
+                    _notices.report(f"{error} Afterwards, `otelprof recover` finishes the run")
                 threads.wait_until(lambda: not self._is_busy(self._ring), float("inf"))
                 self._let_go(adoptions, member.own)
                 self._report(member.totals(), run.read_archive().reported)

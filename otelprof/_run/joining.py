@@ -10,6 +10,7 @@ from otelprof._run import ancestry, directory, trace_file
 from otelprof._run.plan import Plan
 from otelprof._run.ranks import with_tag
 from otelprof._run.run import CONVERSION, Run
+from otelprof._spool.ring import FILE, OTLP
 
 _SUCCESSOR_SUFFIX = ".next"
 
@@ -59,7 +60,7 @@ def make_way(run: Run, plan: Plan) -> bool:
     elif run.end():
         run.remove()
         return True
-    elif plan.output or not plan.keeps_backlog:
+    elif run.has_undelivered(FILE) or (run.has_undelivered(OTLP) and not plan.keeps_backlog):
         _notices.report("an earlier run ended without delivering all its spans; `otelprof recover` delivers the rest")
     run.set_aside(existing.id[:8])
     return True

@@ -17,6 +17,7 @@ from otelprof._run.archive import Archive, totals_of
 from otelprof._run.locks import FileLock
 from otelprof._run.plan import Plan
 from otelprof._run.totals import MAX_NAMES, Totals
+from otelprof._spool import reader
 from otelprof._spool.spool import DamagedSpool, NewerSpool, Spool
 
 PLAN, ARCHIVE, LEDGER = "plan.json", "archive.json", "ledger"
@@ -35,7 +36,7 @@ class RunIsLocked(TimeoutError):
 
 
 class Run:
-    """One process's handle on a run's folder. Closing it closes every file, and gives up every lock, that came from it."""
+    """One process's handle on a run's folder. Closing it closes every file and lock that came from it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -61,8 +62,10 @@ class Run:
     def locked(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
         """Guards beginning and ending the run, leaving it, and writing the archive. It does not nest."""
         with self.lock(".") as lock:
-            if not lock.take(patience):
-                raise RunIsLocked(f"another process is holding the lock on {self.path}; is it stopped?")
+            archive = self.read(ARCHIVE) if patience else None
+            while not lock.take(patience):
+                if not patience or archive == (archive := self.read(ARCHIVE)):  # else others are leaving, in turn
+                    raise RunIsLocked(f"another process is holding the lock on {self.path}; is it stopped?")
             yield
 
     def lock(self, name: str, *, create: bool = False) -> FileLock:
@@ -114,6 +117,16 @@ class Run:
 
     def live_spools(self) -> list[str]:
         return list(filter(self.is_held, self.spools()))
+
+    def has_undelivered(self, *sinks: int) -> bool:
+        """Whether a spool holds a record or an open region that one of these sinks has not had."""
+        for spool in map(self.read_spool, self.spools()):
+            if spool is None:
+                return True
+            cursors = [counts[-1] for sink, counts in reader.read_sinks(spool).items() if sink in sinks]
+            if cursors and (min(cursors) < reader.read_head(spool) or reader.open_records(spool)):
+                return True
+        return False
 
     def has_open_session(self) -> bool:
         return any(map(self.is_held, self.files(SESSION_SUFFIX)))

@@ -292,7 +292,8 @@ def _forget(here: State, pipeline: "Pipeline") -> None:
     pipeline.closer = pipeline.closer or threads.get_ident()
     pipeline.is_stopped, pipeline.recorder.pipeline = True, None
     pipeline.wakeup.notify()
-    here.unclosed[:] = [each for each in here.unclosed if each is not pipeline]
+    with suppress(ValueError):
+        here.unclosed.remove(pipeline)
     if not here.unclosed and here.sigterm:
         here.sigterm.remove()
     if not here.unclosed and terminate.was_signalled():

@@ -19,7 +19,6 @@ from otelprof._run.plan import Plan, make_plan
 from otelprof._run.run import Run, runs_in
 from otelprof._run.sinks import Deadline, SpanSink
 from otelprof._runtime import results
-from otelprof._spool import reader
 from otelprof._spool.encoder import take_batch
 from otelprof._spool.ring import FILE, OTLP, Ring
 from otelprof.settings import Settings
@@ -62,18 +61,15 @@ def find_incomplete(files: Iterable[Path], spool_dir: str | None) -> list[Path]:
     for run in find_runs(spool_dir):
         with suppress(OSError, ValueError):
             plan = run.read_plan()
-            if plan and plan.output and not run.live_spools() and _lacks_spans(run) and trace_file.is_intact(plan):
+            if (
+                plan
+                and plan.output
+                and not run.live_spools()
+                and run.has_undelivered(FILE)
+                and trace_file.is_intact(plan)
+            ):
                 awaited.add(trace_file.otlp_path(plan.output).resolve())
     return [file for file in files if file.resolve() in awaited]
-
-
-def _lacks_spans(run: Run) -> bool:
-    """Not if all that its spools hold is the collector's backlog."""
-    for spool in map(run.read_spool, run.spools()):
-        sinks = reader.read_sinks(spool) if spool else {}
-        if not (spool and FILE in sinks) or sinks[FILE][-1] < reader.read_head(spool) or reader.open_records(spool):
-            return True
-    return False
 
 
 def recover_run(run: Run, *, copy_to: Path | None, endpoint: str | None, timeout: float) -> Recovered | None:

@@ -51,7 +51,8 @@ def test_joining_writing_counting_and_closing_go_on(start, tmp_path, spool_root,
     with holding(*map(paths.get, locks.split())):
         print(file=process.stdin, flush=True)
         assert json.loads(process.stdout.readline()) == [True, 60_000]
-        assert process.communicate("\n", timeout=15) == ("0\n", "")
+        dropped, messages = process.communicate("\n", timeout=15)
+    assert dropped == "0\n" and messages.count("is it stopped?") == len(messages.splitlines()) == ("folder" in locks)
     for _ in ("as the run left it", "after recovery"):
         spans = read_spans(tmp_path / "run.otlp")
         assert count_names(spans) == {"worker": 40_000, "parent": 20_000}
