@@ -3,6 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h))
+# The rest spend their time in other programs, or in Python alone.
+SANITIZED_TESTS := $(addprefix tests/,regions session guest linux offline promises/test_stored_data.py \
+	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py \
+	$(addprefix processes/test_,recovery.py disks.py descriptors.py stopped_peers.py outages.py))
 
 .PHONY: demo test soak lint sanitize package bench dev clean
 
@@ -25,7 +29,7 @@ lint: dev
 	$(BIN)/lint-imports --no-cache
 
 sanitize: dev
-	bash .ci/sanitize $(BIN)/python $(ARGS)
+	bash .ci/sanitize $(BIN)/python -m "not soak" $(SANITIZED_TESTS) $(ARGS)
 
 package: dev
 	bash .ci/check-package $(BIN)/python

@@ -181,7 +181,6 @@ def test_nothing_leaks(tmp_path, what, count):
     assert descriptors <= 1 and threads == 0  # the background thread may be looking at the run's folder
 
 
-@pytest.mark.soak
 def test_random_damage_to_a_spool_never_crashes_recovery(tmp_path):
     source = """
         import os, time
