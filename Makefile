@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h))
 # The rest spend their time in other programs, or in Python alone.
-SANITIZED_TESTS := $(addprefix tests/,regions session guest linux offline promises/test_stored_data.py \
+SANITIZED_TESTS := $(addprefix tests/,regions session guest linux offline promises/test_formats.py \
 	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py \
 	$(addprefix processes/test_,recovery.py disks.py descriptors.py stopped_peers.py outages.py))
 
