@@ -144,7 +144,7 @@ class Metrics:
         requests = [delivery.request(deadline, final=final) for delivery in self._deliveries]
         outcomes = [request.wait() for request in requests]
         for delivery, request in zip(self._deliveries, requests, strict=True):
-            if final and delivery.leader and not request.done.is_set():
+            if final and delivery.leader and not request.is_done:
                 delivery.destination.report_overdue()
         return all(outcomes)
 

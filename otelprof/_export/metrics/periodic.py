@@ -1,14 +1,13 @@
 """A delivery that is repeated on a thread of its own, so that nobody waits for it past their deadline."""
 
-import queue
-import threading
 import time
-from dataclasses import dataclass, field
+from collections import deque
+from dataclasses import dataclass
 
 from otelprof import _notices
+from otelprof._guest import threads
+from otelprof._guest.wakeup import Wakeup
 from otelprof._run.sinks import Deadline
-
-_LONGEST_WAIT = 0.05  # a deadline can be moved while it is waited for
 
 
 class Destination:
@@ -30,15 +29,18 @@ class Request:
     deadline: Deadline
     final: bool = False
     delivered: bool = False
-    done: threading.Event = field(default_factory=threading.Event)
+    is_done: bool = False
 
     def wait(self) -> bool:
-        while not self.done.wait(min(_LONGEST_WAIT, self.deadline.remaining())) and self.deadline.remaining():
-            pass
+        """Whether it was delivered by its deadline, which may be moved meanwhile."""
+        while not self.is_done and (time_left := self.deadline.remaining()):
+            threads.sleep(min(time_left, threads.POLL_SECONDS))
         return self.delivered
 
 
 class Periodic:
+    """Delivers to a destination at an interval and on request, once started."""
+
     def __init__(self, destination: Destination, interval: float, timeout: float, *, at_once: bool = False) -> None:
         self.destination = destination
         self.leader = False
@@ -46,22 +48,25 @@ class Periodic:
         self._reset()
 
     def _reset(self) -> None:
-        self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()  # safe in a signal handler
+        self._requests: deque[Request] = deque()  # takes no lock, so a signal handler may add to it
+        self._wakeup = Wakeup()
         self._routine = Deadline(0)
+        self._thread = threads.Thread("metrics", self._run)
         self._started = False
 
     def start(self) -> None:
         if not self._started:
-            threading.Thread(target=self._run, name="otelprof-metrics", daemon=True).start()
+            self._thread.start()
             self._started = True
 
     def request(self, deadline: Deadline, *, final: bool = False) -> Request:
         request = Request(deadline, final)
-        if self._started:
-            self._requests.put(request)
+        # An instrument's callback, which runs on the thread, may flush or close too.
+        request.is_done = not self._thread.is_alive() or self._thread.is_current()
+        if self._thread.is_alive() and (final or not request.is_done):
+            self._requests.append(request)
             self._routine.set(0)  # newer values are wanted, so the older are not worth a retry
-        else:
-            request.done.set()
+            self._wakeup.notify()
         return request
 
     def after_fork_in_child(self) -> None:
@@ -72,12 +77,15 @@ class Periodic:
     def _run(self) -> None:
         due = time.monotonic() + (0 if self._at_once else self._interval)
         while True:
-            try:
-                request = self._requests.get(timeout=min(max(0.0, due - time.monotonic()), threading.TIMEOUT_MAX))
-            except queue.Empty:
+            if self._requests:
+                request = self._requests.popleft()
+            elif time.monotonic() < due:
+                self._wakeup.wait(due - time.monotonic())
+                continue
+            else:
                 due = time.monotonic() + self._interval
                 self._routine = Deadline(self._timeout)
-                if not self._requests.empty():
+                if self._requests:  # it came too early to cut this one short
                     continue
                 request = Request(self._routine)
             try:
@@ -88,7 +96,7 @@ class Periodic:
                     "and set OTEL_METRICS_EXPORTER=none",
                     key="metrics export",
                 )
-            request.done.set()
+            request.is_done = True
             if request.final:
                 self.destination.close()
                 return

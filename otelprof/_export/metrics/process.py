@@ -4,8 +4,8 @@ import gc
 import mmap
 import time
 from contextlib import suppress
-from pathlib import Path
 
+from otelprof._guest import whole_files
 from otelprof._regions.counter import trace_counter
 
 _SHORTEST_INTERVAL = 0.01  # over less, utilization is noise
@@ -28,7 +28,7 @@ class ProcessCounters:
             self._sampled_at, self._cpu_seconds = now, cpu_seconds
         trace_counter("process.cpu.time", cpu_seconds)
         with suppress(OSError):  # absent where there is no /proc
-            resident_pages = int(Path("/proc/self/statm").read_bytes().split()[1])
+            resident_pages = int(whole_files.read("/proc/self/statm").split()[1])
             trace_counter("process.memory.usage", resident_pages * mmap.PAGESIZE)
         longest, self._longest_pause = self._longest_pause, 0.0
         trace_counter("process.gc.pause", longest)

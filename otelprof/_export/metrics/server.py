@@ -1,18 +1,18 @@
-"""The /metrics port."""
+"""Serves /metrics on a port, with a thread for the listener and one for each connection."""
 
 import errno
 import math
-import socket
-import threading
 import time
-from contextlib import suppress
-from socketserver import TCPServer, ThreadingMixIn
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+from wsgiref.simple_server import WSGIRequestHandler
 
 from prometheus_client import CollectorRegistry, make_wsgi_app
 
 from otelprof import _notices
+from otelprof._guest import threads
+from otelprof._guest.sockets import Socket
 
 _RETRY_SECONDS = 0.25
 # The last leader may still be letting go of the port.
@@ -27,33 +27,33 @@ class _Handler(WSGIRequestHandler):
         pass
 
 
-class _Server(ThreadingMixIn, WSGIServer):
-    daemon_threads = True
-    request_queue_size = 64
+class _Server:
+    """A listener, with as much of WSGIServer as its request handler uses."""
 
-    def __init__(self, host: str, port: int) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), _Handler)
+    def __init__(self, socket: Socket, app: Any) -> None:
+        self.socket, self._app = socket, app
+        host, self.port = socket.getsockname()[:2]
+        self.base_environ = {"SERVER_NAME": host, "SERVER_PORT": str(self.port), "SCRIPT_NAME": ""}
+        self.thread = threads.Thread("metrics port", self._serve_until_closed)
 
-    def server_bind(self) -> None:
-        # HTTPServer's would look the host's name up, which takes seconds where DNS is down.
-        TCPServer.server_bind(self)
-        self.server_name, self.server_port = self.socket.getsockname()[:2]
-        self.setup_environ()
+    def get_app(self) -> Any:
+        return self._app
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that hangs up or stalls is no news."""
-
-    def serve_until_closed(self) -> None:
-        # serve_forever() can be stopped only by waiting for its next poll.
-        while self.fileno() >= 0:
+    def _serve_until_closed(self) -> None:
+        while self.socket.is_open:
             try:
-                self.process_request(*self.get_request())
+                threads.Thread("scrape", partial(self._answer, self.socket.accept())).start()
             except (OSError, RuntimeError):  # closed; or out of descriptors or threads, for now
-                time.sleep(0.05)
+                threads.sleep(0.05)
+
+    def _answer(self, connection: Socket) -> None:
+        with closing(connection), suppress(Exception):  # a client that hangs up or stalls is no news
+            _Handler(connection, ("", 0), self)  # type: ignore[arg-type]
 
 
 class MetricsPort:
+    """The port, which the run's leader holds by calling `serve` again and again."""
+
     def __init__(self, host: str, port: int, registry: CollectorRegistry) -> None:
         self._host, self._wanted = host.strip("[]"), port
         self._app = make_wsgi_app(registry)
@@ -62,40 +62,46 @@ class MetricsPort:
 
     @property
     def port(self) -> int | None:
-        return server.server_port if (server := self._server) else None
+        return server.port if (server := self._server) and server.socket.is_open else None
 
     def stand_by(self) -> None:
         self._complain_at = time.monotonic() + _HANDOVER_SECONDS
 
     def serve(self) -> None:
-        if self._server or time.monotonic() < self._try_at:
+        """Listens, unless it does already. If the program has closed the listener, it takes the same port again."""
+        earlier = self._server
+        if (earlier and earlier.thread.is_alive()) or time.monotonic() < self._try_at:
+            return
+        port = earlier.port if earlier else self._wanted
+        try:
+            listener = Socket.listen(self._host, port)
+        except (OSError, TypeError) as error:  # TypeError: a host name that IDNA cannot encode
+            self._explain(error, port)
             return
         try:
-            server = _Server(self._host, self._wanted)
-        except (OSError, TypeError) as error:  # TypeError: a host name that IDNA cannot encode
-            self._explain(error)
-            return
-        server.set_app(self._app)
-        self._server = server
-        threading.Thread(target=server.serve_until_closed, name="otelprof-metrics-port", daemon=True).start()
-        if not self._wanted:
-            _notices.report(f"metrics are at http://{self._address(server.server_port)}/metrics")
+            server = _Server(listener, self._app)
+            server.thread.start()
+            self._server = server
+        except BaseException:
+            listener.close()
+            raise
+        if not port:
+            _notices.report(f"metrics are at http://{self._address(server.port)}/metrics")
 
     def close(self) -> None:
         if server := self._server:
-            with suppress(OSError):
-                server.socket.shutdown(socket.SHUT_RDWR)  # wakes accept(), which would keep the port
+            server.socket.shutdown()  # wakes the thread, whose wait would keep the port
         self.drop_listener()
 
     def drop_listener(self) -> None:
-        """Closes this process's descriptor only: after a fork, the parent goes on serving."""
+        """Forgets the listener. A forked child's copy is closed already, and the parent goes on serving."""
         server, self._server = self._server, None
         if server:
             server.socket.close()
 
-    def _explain(self, error: Exception) -> None:
+    def _explain(self, error: Exception, port: int) -> None:
         now = time.monotonic()
-        start = f"cannot serve metrics on {self._address(self._wanted)}"
+        start = f"cannot serve metrics on {self._address(port)}"
         if getattr(error, "errno", None) != errno.EADDRINUSE:
             self._try_at = math.inf
             _notices.report(f"{start}: {error}. Check OTELPROF_PROMETHEUS_HOST and OTELPROF_PROMETHEUS_PORT")

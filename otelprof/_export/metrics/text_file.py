@@ -1,16 +1,18 @@
 """The metrics as a file in Prometheus's text format, for a job that is gone before any scrape."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from opentelemetry.sdk.metrics.export import ScopeMetrics
-from prometheus_client import write_to_textfile
+from prometheus_client import generate_latest
 
 from otelprof import _notices
 from otelprof._export.metrics.collector import registry_of
 from otelprof._export.metrics.instruments import Instruments
 from otelprof._export.metrics.periodic import Destination
 from otelprof._export.metrics.producer import TotalsProducer
+from otelprof._guest import whole_files
 from otelprof._run.plan import expand
 from otelprof._run.sinks import Deadline
 
@@ -31,12 +33,16 @@ class TextFile(Destination):
         return (written and not self._theirs) or self._write()
 
     def _write(self) -> bool:
+        draft = Path(f"{self._path}.{os.urandom(4).hex()}")
         try:
             # The file is replaced by renaming, which must never happen to a device or a pipe.
             if self._path.exists() and not self._path.is_file():
                 raise OSError(0, "not a regular file")
-            write_to_textfile(str(self._path), self._registry)
+            whole_files.write(draft, generate_latest(self._registry))
+            draft.replace(self._path)
         except OSError as error:
+            with suppress(OSError):
+                draft.unlink()
             _notices.report(f"cannot write metrics to {self._path}: {error.strerror}. Check OTELPROF_METRICS_FILE")
             return False
         return True

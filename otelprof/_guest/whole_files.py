@@ -1,0 +1,19 @@
+"""Reading and writing small files through a Descriptor, for threads beside which the program may close any number."""
+
+import os
+import posix  # eventlet patches `os.read` and `os.write`
+
+from otelprof._guest.descriptors import Descriptor
+
+_CHUNK_BYTES = 1 << 16
+
+
+def read(path: str | os.PathLike[str]) -> bytes:
+    with Descriptor.open(path, os.O_RDONLY) as file:
+        return b"".join(iter(lambda: posix.read(file.fileno(), _CHUNK_BYTES), b""))
+
+
+def write(path: str | os.PathLike[str], data: bytes, flags: int = os.O_CREAT | os.O_TRUNC) -> None:
+    with Descriptor.open(path, os.O_WRONLY | flags, 0o666) as file:
+        while data:
+            data = data[posix.write(file.fileno(), data) :]
