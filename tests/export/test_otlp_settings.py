@@ -1,14 +1,9 @@
 """The OTEL_EXPORTER_OTLP_* variables, against the specification and beside the official exporters."""
 
-import datetime
 import importlib
-import ipaddress
 import warnings
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
@@ -16,6 +11,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from otelprof._export.otlp import open_transport, resolve_config, spans_wanted
 from otelprof._export.otlp.transport import Verdict
 from tests.export.batches import deliver
+from tests.support.certificates import make_identities
 from tests.support.receivers import Tls, receiver
 
 
@@ -81,23 +77,7 @@ def test_compressions_that_the_official_grpc_exporter_lacks(collector, setenv, c
 
 @pytest.fixture(scope="module")
 def identities(tmp_path_factory):
-    """Self-signed certificates for 127.0.0.1: by name, the certificate's file and the key's."""
-    folder, files = tmp_path_factory.mktemp("tls"), {}
-    now = datetime.datetime.now(datetime.timezone.utc)
-    for name in ("server", "client"):
-        key = ec.generate_private_key(ec.SECP256R1())
-        subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-        day = datetime.timedelta(days=1)
-        builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-        address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-        certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
-        files[name] = folder / f"{name}.crt", folder / f"{name}.key"
-        pem = serialization.Encoding.PEM
-        files[name][0].write_bytes(certificate.public_bytes(pem))
-        files[name][1].write_bytes(
-            key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-        )
-    return files
+    return make_identities(tmp_path_factory.mktemp("tls"))
 
 
 @pytest.mark.parametrize("prefix", ["", "TRACES_"])

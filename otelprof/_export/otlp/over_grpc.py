@@ -16,6 +16,7 @@ from otelprof._export.otlp.config import OtlpConfig
 from otelprof._export.otlp.fork_gate import gate
 from otelprof._export.otlp.transport import Answer, Verdict, describe
 from otelprof._export.sdk_internals import instrumentation_suppressed
+from otelprof._guest import whole_files
 
 _METHODS = {
     "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
@@ -83,7 +84,7 @@ class GrpcTransport:
             channel = grpc.insecure_channel(target, _OPTIONS, compression)
         else:
             files = config.certificate, config.client_key, config.client_certificate
-            credentials = grpc.ssl_channel_credentials(*(file.read_bytes() if file else None for file in files))
+            credentials = grpc.ssl_channel_credentials(*(whole_files.read(f) if f else None for f in files))
             channel = grpc.secure_channel(target, credentials, _OPTIONS, compression)
         _open_channels.add(channel)
         self._channel = channel

@@ -14,10 +14,10 @@ import requests
 import urllib3.exceptions
 from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
-from requests.adapters import HTTPAdapter
 
 from otelprof._export.otlp import transport
 from otelprof._export.otlp.config import OtlpConfig
+from otelprof._export.otlp.connections import Adapter
 from otelprof._export.otlp.transport import Answer, Verdict, describe
 from otelprof._export.sdk_internals import instrumentation_suppressed
 
@@ -40,7 +40,7 @@ class HttpTransport:
         if config.compression != "none":
             self._headers["content-encoding"] = config.compression
         # A Session would read the environment for each request, and let ~/.netrc replace an Authorization header.
-        self._adapter = HTTPAdapter()
+        self._adapter = Adapter()
         with requests.Session() as session:
             self._options: Mapping[str, Any] = session.merge_environment_settings(
                 config.url,
@@ -59,7 +59,7 @@ class HttpTransport:
         try:
             with instrumentation_suppressed(), self._adapter.send(prepared, timeout=timeout, **self._options) as reply:
                 return self._judge(reply, reply.raw.read(transport.MAX_RESPONSE_BYTES, decode_content=True))
-        except (OSError, urllib3.exceptions.HTTPError) as error:
+        except (OSError, UnicodeError, urllib3.exceptions.HTTPError) as error:  # UnicodeError: a bad host name
             return Answer(Verdict.RETRY, self._explain(error))
 
     def close(self) -> None:

@@ -32,6 +32,7 @@ class Verdict(enum.Enum):
     TOO_LARGE = enum.auto()
     UNSUPPORTED = enum.auto()  # the receiver does not take this signal
     REFUSED = enum.auto()
+    NOT_SENT = enum.auto()  # an error on our side
 
 
 @dataclass(frozen=True)
