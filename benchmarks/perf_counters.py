@@ -1,7 +1,6 @@
 """What perf counters add to a region, beside two bare read() calls on the same group, made from C."""
 
 import ctypes
-import os
 import statistics
 import subprocess
 import sys
@@ -52,12 +51,12 @@ def time_regions(folder, **settings):
 def time_bare_reads(library, plan):
     descriptors = []
     for event in plan.events.values():
-        descriptors.append(open_event(event.type, event.config, descriptors[0] if descriptors else -1, False, False))
+        descriptors.append(open_event(event.type, event.config, descriptors[0] if descriptors else None, False, False))
     start = time.process_time_ns()
-    failed = library.read_pairs(descriptors[0], ctypes.c_long(CALLS))
+    failed = library.read_pairs(descriptors[0].fileno(), ctypes.c_long(CALLS))
     elapsed = time.process_time_ns() - start
     for descriptor in descriptors:
-        os.close(descriptor)
+        descriptor.close()
     if failed:
         sys.exit("a bare read failed")
     return elapsed / CALLS

@@ -2,16 +2,19 @@
 
 import itertools
 import os
+import posix  # eventlet patches `os.write`
 import sys
-import weakref
-from contextlib import suppress
+from pathlib import Path
 
 from otelprof import _notices
+from otelprof._guest import forks
+from otelprof._guest.descriptors import Descriptor
 from otelprof.backends._protocol import Backend, BackendUnavailable, Range
 
 _USUAL_PATHS = ("/sys/kernel/tracing/trace_marker", "/sys/kernel/debug/tracing/trace_marker")
 # Some kernels cut a marker at 1024 bytes, which would cost it the number after the name.
 _MAX_NAME_BYTES = 900
+_FLAGS = os.O_WRONLY | os.O_APPEND
 _WITHOUT_SEPARATORS = {ord("|"): "¦", **dict.fromkeys(range(32), " ")}
 
 
@@ -25,16 +28,17 @@ class FtraceMarkers(Backend):
                 f"{paths[0]} is missing or cannot be written. As root, `mount -t tracefs tracefs /sys/kernel/tracing` "
                 "and let this user write to trace_marker; or name a trace_marker file in OTELPROF_TRACE_MARKER"
             )
-        self._path = writable[0]
+        self._path = Path(writable[0]).absolute()
         self._pid = os.getpid()
         self._cookies = itertools.count(1)
 
     def init_profile(self) -> None:
-        self._file = os.fdopen(os.open(self._path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0)
-        # A forked child drops its parent's back end without finalizing it.
-        weakref.finalize(self, self._file.close).atexit = False
+        self._file = Descriptor.open(self._path, _FLAGS)
+        self._file.reopen_from(self._path, _FLAGS)
+        self._generation: int | None = forks.count()  # while it should be open
 
     def finalize_profile(self) -> None:
+        self._generation = None
         self._file.close()
 
     def push_range(self, region: Range, /) -> None:
@@ -65,9 +69,15 @@ class FtraceMarkers(Backend):
             )
 
     def _write(self, marker: bytes) -> None:
-        # The kernel refuses markers while nobody is recording, and a recording may begin at any time.
-        with suppress(OSError):
-            self._file.write(marker)
+        try:
+            posix.write(self._file.fileno(), marker)
+        except OSError:
+            # The kernel refuses markers while nobody is recording, and a recording may begin at any time.
+            if not self._file.is_open and self._generation == forks.count():
+                raise BackendUnavailable(
+                    f"the program closed {self._path}, which cannot be opened again; "
+                    "close descriptors before the session starts"
+                ) from None
 
 
 def _field(name: str) -> bytes:

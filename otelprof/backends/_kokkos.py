@@ -1,4 +1,4 @@
-"""Kokkos Tools. A tool has one unlocked stack for the whole process, and may abort if that is left unbalanced."""
+"""The Kokkos Tools back end. A tool has one unlocked stack for the process, and may abort if that is unbalanced."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from otelprof._guest import forks, threads
 from otelprof.backends._protocol import Backend, BackendUnavailable, Range
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 _MAX_DEPTH = 500
 _MAX_NAME_BYTES = 511
 
-# The process in which each library was started. That can happen only once, and a forked child inherits the state.
+# The fork count at which each library was started. That can happen only once, and a forked child inherits the state.
 _started_in: dict[str, int] = {}
 
 
@@ -44,7 +45,7 @@ class KokkosTools(Backend):
         if os.sep in self._path and not Path(self._path).is_file():
             raise BackendUnavailable(f"there is no file {self._path}; correct KOKKOS_TOOLS_LIBS")
         self._tool: ToolLibrary | None = None
-        self._lock = threading.RLock()
+        self._lock = threads.RLock()
         self._stack: list[_Open] = []
         self._running_sections: set[_Open] = set()
         self._idle_sections: dict[bytes, list[int]] = {}
@@ -53,12 +54,12 @@ class KokkosTools(Backend):
     def init_profile(self) -> None:
         from otelprof.backends._kokkos_library import ToolLibrary
 
-        if _started_in.get(self._path) == os.getpid():
+        if _started_in.get(self._path) == forks.count():
             raise BackendUnavailable(f"{self._path} has been finalized, and cannot start again; keep one session open")
         if self._path not in _started_in:
             tool = ToolLibrary(self._path)
             if tool.is_ours:
-                _started_in[self._path] = os.getpid()
+                _started_in[self._path] = forks.count()
             tool.initialize([sys.executable, *os.environ.get("KOKKOS_TOOLS_ARGS", "").split()])
             self._tool = tool
 

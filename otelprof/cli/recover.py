@@ -1,3 +1,5 @@
+"""otelprof recover: delivers what dead runs left in their spools."""
+
 import shutil
 import sys
 from pathlib import Path
@@ -20,7 +22,7 @@ def command(
     from otelprof._errors import OtelprofError
     from otelprof._run import trace_file
     from otelprof._runtime import recovery
-    from otelprof.linux.ftrace import remove_stale_instances
+    from otelprof.linux.ftrace import instances_of, remove_stale_instances
     from otelprof.offline._text import plural
     from otelprof.settings import check_argument, resolve
 
@@ -30,8 +32,10 @@ def command(
         trace_file.check_writable(check_argument("filename", output))
     settings = resolve(spool_dir=spool_dir, endpoint=endpoint)
     parts: list[Path] = []
+    instances: list[str] = []
     found = failed = 0
     for run in recovery.find_runs(settings.spool_dir):
+        instances += instances_of(run.path)
         part = output and output.absolute().with_name(f"{output.name}.{run.path.name}.otlp")
         try:
             recovered = recovery.recover_run(run, copy_to=part, endpoint=endpoint, timeout=timeout)
@@ -53,7 +57,7 @@ def command(
             failed += not _send(recovered.file, endpoint, timeout)
     if output and parts:
         _join(parts, output)
-    for instance in remove_stale_instances():
+    for instance in remove_stale_instances(instances if settings.spool_dir else None):
         print(f"Removed the tracefs instance {instance}")
     if failed:
         raise typer.Exit(1)

@@ -1,9 +1,12 @@
 """Taking the records out of ftrace's per-CPU buffers."""
 
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
+from cpython.ref cimport PyObject
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 from posix.unistd cimport read
+
+from otelprof._guest.descriptors cimport Descriptor
 
 
 # As tracefs's events/header_page and events/header_event describe them, for a little-endian kernel.
@@ -32,7 +35,7 @@ def read_records(list descriptors, size_t page_size, uint64_t until, size_t max_
     """
     cdef Pages pages = Pages(NULL, 0, 0)
     cdef size_t cpus = len(descriptors), index
-    cdef int* sources = <int*>PyMem_RawMalloc(cpus * sizeof(int) + 1)
+    cdef PyObject** sources = <PyObject**>PyMem_RawMalloc(cpus * sizeof(PyObject*) + 1)
     cdef char* page
     cdef bint missed = False
     records = []
@@ -40,7 +43,7 @@ def read_records(list descriptors, size_t page_size, uint64_t until, size_t max_
         raise MemoryError
     try:
         for index in range(cpus):
-            sources[index] = descriptors[index]
+            sources[index] = <PyObject*><Descriptor?>descriptors[index]
         # Beside a busy thread, each release of the GIL costs a switch interval: one release for all the reads.
         with nogil:
             for index in range(cpus):
@@ -55,7 +58,9 @@ def read_records(list descriptors, size_t page_size, uint64_t until, size_t max_
     return records, missed
 
 
-cdef void read_cpu(Pages* pages, int source, size_t cpu, size_t size, uint64_t until, size_t limit) noexcept nogil:
+cdef void read_cpu(
+    Pages* pages, PyObject* source, size_t cpu, size_t size, uint64_t until, size_t limit
+) noexcept nogil:
     cdef char* page
     cdef void* grown
     while limit > 0:
@@ -66,7 +71,7 @@ cdef void read_cpu(Pages* pages, int source, size_t cpu, size_t size, uint64_t u
             pages.data = <char*>grown
             pages.room = 2 * pages.room + 8
         page = pages.data + pages.count * (size + 8)
-        if read(source, page, size) != <ssize_t>size:
+        if read((<Descriptor>source).get(), page, size) != <ssize_t>size:
             return
         (<uint64_t*>(page + size))[0] = cpu
         pages.count += 1

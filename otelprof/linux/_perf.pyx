@@ -5,10 +5,13 @@ import os
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.errno cimport errno
+from cpython.ref cimport PyObject
+from libc.errno cimport EBADF, EMFILE, errno
 from libc.stdint cimport INT64_MAX, uint32_t, uint64_t
-from posix cimport unistd
+from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
 
+from otelprof._guest.descriptors cimport Descriptor
+from otelprof._guest.forks cimport generation
 from otelprof._regions.probe cimport MAX_PROBE_VALUES, ThreadProbe
 
 
@@ -24,18 +27,34 @@ cdef enum:
     EPOCH, ENABLED, RUNNING, COUNTS
 
 cdef struct Group:
-    int leader
+    PyObject* leader  # a Descriptor
     int size
     uint64_t epoch  # changes whenever the group has had a gap that its two times do not show
 
 
-def open_event(uint32_t type, uint64_t config, int leader, bint pinned, bint in_kernel):
-    """Opens an event on the calling thread, in the group of descriptor `leader` or (-1) in a new one."""
-    cdef int descriptor = open_counter(type, config, leader, pinned, in_kernel)
+def open_event(uint32_t type, uint64_t config, Descriptor leader, bint pinned, bint in_kernel):
+    """Opens an event on the calling thread, in the group of `leader` or (None) in a new one."""
+    if leader is not None and leader.get() < 0:
+        raise OSError(EBADF, os.strerror(EBADF))
+    return take_if_room(open_counter(type, config, -1 if leader is None else leader.number, pinned, in_kernel))
+
+
+cdef Descriptor take_if_room(int number):
+    """Takes over what perf_event_open gave, unless the program would be left too few descriptors."""
     cdef int code = errno
-    if descriptor < 0:
+    cdef rlimit limit
+    if number < 0:
         raise OSError(code, os.strerror(code))
+    descriptor = Descriptor(number)
+    # The kernel gave the lowest free number. Ours fill the top quarter first, so this leaves the program a quarter.
+    if getrlimit(RLIMIT_NOFILE, &limit) == 0 and <uint64_t>number > limit.rlim_cur // 2:
+        descriptor.close()
+        raise OSError(EMFILE, os.strerror(EMFILE))
     return descriptor
+
+
+cdef inline bint should_be_open(Descriptor descriptor) noexcept:
+    return descriptor.number >= 0 and descriptor.generation == generation()
 
 
 cdef inline bint has_run(const uint64_t* before, const uint64_t* after) noexcept:
@@ -63,7 +82,7 @@ cdef class Counters:
     cdef int group_count
     cdef Py_ssize_t words
     cdef list descriptors
-    cdef readonly bint closed
+    cdef readonly bint is_broken  # a reading has found that the program closed one of the descriptors
     cdef object __weakref__
 
     def __cinit__(self, list descriptors):
@@ -72,21 +91,30 @@ cdef class Counters:
         if self.groups == NULL:
             raise MemoryError
         for members in descriptors:
-            self.groups[self.group_count] = Group(members[0], len(members), 1)
+            self.groups[self.group_count] = Group(<PyObject*><Descriptor?>members[0], len(members), 1)
             self.group_count += 1
             self.words += COUNTS + len(members)
 
     def __dealloc__(self):
-        self.release()
         PyMem_Free(self.groups)
 
+    @property
+    def closed(self):
+        """Whether any descriptor has been closed: by `close`, by a fork or by the program."""
+        for descriptor in self.descriptors:
+            if (<Descriptor>descriptor).get() < 0:
+                return True
+        return False
+
     def close(self):
-        """Readings have no values from here on. Safe in a forked child: the parent's events go on counting."""
-        self.release()
+        """Readings have no values from here on."""
+        for descriptor in self.descriptors:
+            descriptor.close()
 
     def set_counting(self, bint on):
-        for index in range(0 if self.closed else self.group_count):
-            set_counting(self.groups[index].leader, on)
+        for index in range(self.group_count):
+            if (leader := (<Descriptor>self.groups[index].leader).get()) >= 0:
+                set_counting(leader, on)
 
     def read(self):
         reading = PyBytes_FromStringAndSize(NULL, self.words * sizeof(uint64_t))
@@ -117,24 +145,20 @@ cdef class Counters:
     cdef inline void read_into(self, uint64_t* reading) noexcept:
         cdef Group* group
         cdef ssize_t size, got
-        cdef int index
+        cdef int index, leader
         for index in range(self.group_count):
             group = &self.groups[index]
             size = (COUNTS + group.size) * sizeof(uint64_t)
-            got = -1 if self.closed else read_group(group.leader, reading, size)
+            leader = (<Descriptor>group.leader).get()
+            got = -1 if leader < 0 else read_group(leader, reading, size)
+            if leader < 0 or 0 < got < size:
+                self.is_broken |= should_be_open(<Descriptor>group.leader)
             reading[EPOCH] = group.epoch if got == size and reading[0] == <uint64_t>group.size else 0
             if got == 0:
                 # A pinned group that lost its counters stays in error, with its clocks stopped, until it is enabled.
                 group.epoch += 1
-                set_counting(group.leader, True)
+                set_counting(leader, True)
             reading += COUNTS + group.size
-
-    cdef void release(self) noexcept:
-        cdef int descriptor
-        if not self.closed and self.descriptors is not None:
-            self.closed = True
-            for descriptor in self.descriptors:
-                unistd.close(descriptor)
 
 
 cdef class CounterProbe(ThreadProbe):

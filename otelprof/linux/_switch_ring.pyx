@@ -9,7 +9,10 @@ from libc.stdint cimport uint16_t, uint32_t, uint64_t
 from posix cimport unistd
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 
+from otelprof._guest.descriptors cimport Descriptor
+from otelprof._guest.forks cimport generation
 from otelprof._regions.probe cimport ThreadProbe
+from otelprof.linux._perf cimport take_if_room
 
 
 cdef extern from "perf_abi.h":
@@ -18,9 +21,6 @@ cdef extern from "perf_abi.h":
     int open_switch_records()
     uint64_t ring_head(char* page)
     void ring_release(char* page, uint64_t tail)
-
-cdef extern from "<pthread.h>":
-    int pthread_atfork(void (*prepare)() noexcept, void (*parent)() noexcept, void (*child)() noexcept)
 
 
 cdef enum:
@@ -43,27 +43,20 @@ cdef struct Tally:
     uint64_t switches
     uint64_t gaps
 
-# The kernel leaves a ring out of a forked child, where touching it would be a segmentation fault.
-cdef uint64_t forks = 0
-
-
-cdef void count_fork() noexcept:
-    global forks
-    forks += 1
-
-
-pthread_atfork(NULL, NULL, count_fork)
-
 
 @cython.final
+@cython.no_gc
 cdef class SwitchRing:
-    """Follows the thread that made it. It has `pages` pages (a power of two), or fewer if so many cannot be locked."""
+    """Follows the thread that made it. It has `pages` pages (a power of two), or fewer if so many cannot be locked.
 
-    cdef readonly int descriptor
+    The mapping keeps the event alive, so it goes on if the program closes the descriptor.
+    """
+
+    cdef Descriptor descriptor
     cdef readonly bint closed
     cdef char* page
     cdef char* data
-    cdef uint64_t size, tail, forks
+    cdef uint64_t size, tail, generation
     cdef Tally tally
     cdef uint64_t left_at  # 0 while the thread is on a CPU
     cdef bint left_runnable
@@ -77,23 +70,20 @@ cdef class SwitchRing:
         cdef size_t page_size = os.sysconf("SC_PAGE_SIZE")
         cdef void* mapping = MAP_FAILED
         self.closed = True
-        self.descriptor = open_switch_records()
-        cdef int code = errno
-        if self.descriptor < 0:
-            raise OSError(code, os.strerror(code))
+        self.descriptor = take_if_room(open_switch_records())
         while True:
-            mapping = mmap(NULL, (pages + 1) * page_size, PROT_READ | PROT_WRITE, MAP_SHARED, self.descriptor, 0)
+            mapping = mmap(NULL, (pages + 1) * page_size, PROT_READ | PROT_WRITE, MAP_SHARED, self.descriptor.get(), 0)
             code = errno
             if mapping != MAP_FAILED or code != EPERM or pages <= 1:
                 break
             pages //= 2
         if mapping == MAP_FAILED:
-            unistd.close(self.descriptor)
+            self.descriptor.close()
             raise MemoryError(os.strerror(code))
         self.page = <char*>mapping
         self.data = self.page + page_size
         self.size = pages * page_size
-        self.forks = forks
+        self.generation = generation()
         self.closed = False
 
     def __dealloc__(self):
@@ -125,7 +115,8 @@ cdef class SwitchRing:
             PyMem_RawFree(taken)
 
     cdef bint consume(self) noexcept:
-        if self.closed or self.forks != forks:
+        # The kernel leaves a ring out of a forked child, where touching it would be a segmentation fault.
+        if self.closed or self.generation != generation():
             return False
         cdef uint64_t head = ring_head(self.page)
         if head == self.tail:
@@ -146,7 +137,7 @@ cdef class SwitchRing:
         if ring_head(self.page) - first + FULL_MARGIN > self.size:
             self.tally.gaps += 1
             self.left_at = 0
-            if unistd.read(self.descriptor, reading, sizeof(reading)) == sizeof(reading):
+            if unistd.read(self.descriptor.get(), reading, sizeof(reading)) == sizeof(reading):
                 self.lost_by_reading = reading[1]
         return True
 
@@ -185,7 +176,7 @@ cdef class SwitchRing:
             return
         if self.consume():
             munmap(self.page, self.data - self.page + self.size)
-        unistd.close(self.descriptor)
+        self.descriptor.close()
         self.closed = True
 
 

@@ -5,9 +5,12 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from otelprof._guest import whole_files
+from otelprof._guest.descriptors import Descriptor
+from otelprof._guest.wakeup import Wakeup
 from otelprof.linux import ftrace_output
 from otelprof.linux._ftrace_pages import read_records
 from otelprof.linux.errors import FtraceError
@@ -20,11 +23,25 @@ _CPU_BUFFER_KB = (512, 4096)  # the least and the most
 _LOSSES = re.compile(r"^(?:overrun|commit overrun|dropped events): (\d+)", re.MULTILINE)
 
 
-def remove_stale_instances() -> list[str]:
-    """Removes the instances whose process was killed together with its keeper, and names them. Never raises."""
+def instances_of(run_directory: Path) -> list[str]:
+    """The names of the instances that a run's processes have made and not removed."""
+    names = []
+    for link in run_directory.glob("ftrace-*"):
+        with contextlib.suppress(OSError):  # its process has just removed it
+            names.append(link.readlink().name)
+    return names
+
+
+def remove_stale_instances(among: Collection[str] | None) -> list[str]:
+    """Removes the instances whose process was killed together with its keeper, and names them. Never raises.
+
+    It looks only at those in `among`, or with None at all on the machine.
+    """
+    if among is not None and not among:
+        return []
     try:
         with contextlib.closing(Tracefs()) as tracefs:
-            return tracefs.remove_stale()
+            return tracefs.remove_stale(among)
     except (FtraceError, OSError):
         return []
 
@@ -46,7 +63,7 @@ def is_traced_already(run_directory: Path) -> bool:
     """Whether another process of the run, such as this one's parent, has it in its instance."""
     for link in run_directory.glob("ftrace-*"):
         try:
-            if str(os.getpid()) in (link / "set_event_pid").read_text().split():
+            if str(os.getpid()) in whole_files.read(link / "set_event_pid").decode().split():
                 return True
         except PermissionError:  # a worker that has given up root
             return True
@@ -67,19 +84,18 @@ class Ftrace:
         self._lost = 0
         self._link = run_directory and run_directory / f"ftrace-{os.getpid()}"
         self._tracefs = Tracefs()
-        self._instance = self._tracefs.instance
         try:
-            self._tracefs.remove_stale()
             self._make_instance()
             self._choose_threads()
             self._start(SCHEDULER_EVENTS + SYSCALL_EVENTS if syscalls else SCHEDULER_EVENTS)
         except BaseException as error:
-            self._tracefs.close()
+            self._remove()
             if isinstance(error, OSError):
                 raise explain(error) from None
             raise
 
     def drain(self) -> None:
+        self._tracefs.check()
         until = time.monotonic_ns()
         records, missed = read_records(self._pipes, self._page_size, until, self._pages)
         if missed:
@@ -104,6 +120,7 @@ class Ftrace:
 
     def close(self) -> None:
         try:
+            self._tracefs.check()
             self._write("tracing_on", 0)
             stopped = time.monotonic_ns() + self._output.epoch_offset
             self.drain()
@@ -111,19 +128,30 @@ class Ftrace:
             if self._spans:
                 self._spans.finish(stopped)
         finally:
-            self._tracefs.close()
-            if self._link:
-                self._link.unlink(missing_ok=True)
+            self._remove()
 
     def abandon(self) -> None:
+        """Stops without reading."""
         self._tracefs.abandon()
 
+    @property
+    def _instance(self) -> Path:
+        return self._tracefs.instance
+
+    def _remove(self) -> None:
+        self._tracefs.close()
+        if self._link:
+            self._link.unlink(missing_ok=True)
+
     def _make_instance(self) -> None:
+        if self._link:  # first, so that `otelprof recover` knows of the instance however early the process is killed
+            self._link.unlink(missing_ok=True)
+            self._link.symlink_to(self._instance)
         self._instance.mkdir()
         self._write("tracing_on", 0)
         self._write("trace_clock", "mono")
         self._write("options/overwrite", 1)
-        self._cpus = sorted(int(path.name.removeprefix("cpu")) for path in (self._instance / "per_cpu").iterdir())
+        self._cpus = sorted(int(name.removeprefix("cpu")) for name in _names_in(self._instance / "per_cpu"))
         size_kb = min(max(_TOTAL_BUFFER_KB // len(self._cpus), _CPU_BUFFER_KB[0]), _CPU_BUFFER_KB[1])
         self._write("buffer_size_kb", size_kb)
         self._page_size = os.sysconf("SC_PAGE_SIZE")
@@ -141,39 +169,36 @@ class Ftrace:
             self._write("options/event-fork", 1)
             # The second pass has any thread that began during the first, before its creator was listed.
             for _ in range(2):
-                self._write("set_event_pid", " ".join(str(thread) for thread, _ in _threads_of(str(os.getpid()))))
+                self._write("set_event_pid", " ".join(str(thread) for thread, _ in _threads_of([str(os.getpid())])))
 
     def _start(self, events: tuple[str, ...]) -> None:
         self._layouts: dict[bytes, Layout] = {}
         for event in events:
             folder = self._instance / "events" / event
             if event == "sched/sched_switch" or folder.exists():
-                layout = Layout(folder.name, (folder / "format").read_text())
+                layout = Layout(folder.name, self._read(f"events/{event}/format"))
                 self._layouts[layout.id.to_bytes(2, "little")] = layout
                 self._write(f"events/{event}/enable", 1)
-        if self._link:
-            self._link.unlink(missing_ok=True)
-            self._link.symlink_to(self._instance)
         self._write("tracing_on", 1)
         self._look_up_threads()
-        time.sleep(1e-4)  # a thread's state is known only from its first switch
+        Wakeup().wait(1e-4)  # a thread's state is known only from its first switch
 
     def _look_up_threads(self) -> None:
         if self._whole_system:
-            found = dict(_threads_of("[0-9]*"))
+            found = dict(_threads_of([name for name in _names_in(Path("/proc")) if name.isdigit()]))
         else:
-            traced = (self._instance / "set_event_pid").read_text().split()
+            traced = self._read("set_event_pid").split()
             found = {}
             for thread in traced:
                 if int(thread) not in self._threads.process_of:
                     with contextlib.suppress(OSError):  # it has ended
-                        status = Path("/proc", thread, "status").read_bytes()
+                        status = whole_files.read(f"/proc/{thread}/status")
                         found[int(thread)] = int(status.partition(b"\nTgid:")[2].split()[0])
         for thread_id, process in found.items():
             self._threads.add(thread_id, process)
 
     def _count_losses(self) -> None:
-        stats = "".join((self._instance / f"per_cpu/cpu{cpu}/stats").read_text() for cpu in self._cpus)
+        stats = "".join(self._read(f"per_cpu/cpu{cpu}/stats") for cpu in self._cpus)
         lost = sum(map(int, _LOSSES.findall(stats)))
         if lost > self._lost:
             self._output.lose(lost - self._lost)
@@ -182,18 +207,23 @@ class Ftrace:
             if self._spans:
                 self._spans.forget()
 
+    def _read(self, name: str) -> str:
+        return whole_files.read(self._instance / name).decode()
+
     def _write(self, name: str, value: object) -> None:
-        # Not truncated: that would empty set_event_pid and, for a moment, trace everything.
-        descriptor = os.open(self._instance / name, os.O_WRONLY)
         try:
-            os.write(descriptor, f"{value}\n".encode())
+            # Not truncated: that would empty set_event_pid and, for a moment, trace everything.
+            whole_files.write(self._instance / name, f"{value}\n".encode(), flags=0)
         except OSError as error:
             raise OSError(error.errno, error.strerror, name) from None
-        finally:
-            os.close(descriptor)
 
 
-def _threads_of(processes: str) -> Iterator[tuple[int, int]]:
-    for folder in Path("/proc").glob(f"{processes}/task"):
+def _threads_of(processes: list[str]) -> Iterator[tuple[int, int]]:
+    for process in processes:
         with contextlib.suppress(OSError):  # it has ended
-            yield from [(int(thread.name), int(folder.parent.name)) for thread in folder.iterdir()]
+            yield from [(int(thread), int(process)) for thread in _names_in(Path("/proc", process, "task"))]
+
+
+def _names_in(path: Path) -> list[str]:
+    with Descriptor.open(path, os.O_RDONLY | os.O_DIRECTORY) as folder:
+        return folder.names()

@@ -7,7 +7,7 @@ from typing import Any
 
 from otelprof import settings
 from otelprof.linux._perf import Counters
-from otelprof.linux.counters import open_counters
+from otelprof.linux.counters import open_counters, report_closed
 from otelprof.linux.errors import PerfError
 from otelprof.linux.events import PerfEventDescriptor, known_events
 from otelprof.linux.grammar import plan_from
@@ -46,7 +46,7 @@ class _Measurement:
 
 @dataclass
 class _ThreadState(threading.local):
-    """Released with its thread, which closes the descriptors."""
+    """One thread's counters and measurements. It is released with the thread, which closes the descriptors."""
 
     counters: Counters | None = None
     running: list[_Measurement] = field(default_factory=list)
@@ -96,6 +96,8 @@ class PerfData:
             raise PerfError("no measurement is running on this thread; call start_task_measurement() on it first")
         measurement = thread.latest = thread.running.pop()
         measurement.last = measurement.counters.read()
+        if measurement.counters.is_broken:
+            report_closed()
         if not self._is_counting(measurement.counters):
             # An idle group would take turns on the CPU's few counters with those in use.
             measurement.counters.set_counting(False)
@@ -144,7 +146,7 @@ class PerfData:
 
     def _counters(self) -> Counters:
         thread = self._thread
-        if thread.counters is None or thread.counters.closed:  # closed by a fork
+        if thread.counters is None or thread.counters.closed:  # by a fork, or by the program
             thread.counters = open_counters(self._plan)
         return thread.counters
 

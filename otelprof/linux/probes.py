@@ -1,14 +1,15 @@
 """A session's perf counters and kernel events, in one process. Whatever cannot work is left out with one message."""
 
-import threading
 import weakref
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from otelprof import _notices
 from otelprof._errors import OtelprofError
+from otelprof._guest import forks, threads
 from otelprof._regions.probe import ThreadProbe
 from otelprof._regions.recorder import Recorder
 from otelprof.linux import counters, ftrace, groups, refusals, switches
@@ -20,16 +21,19 @@ from otelprof.linux.output import Output
 from otelprof.settings import Settings
 
 MAX_PROBE_VALUES = 32
+_PATIENCE_SECONDS = 5.0
 
 _Result = TypeVar("_Result")
 
 
 def with_checked_events(settings: Settings) -> Settings:
-    """Raises PerfEventsError for a bad `events=`; warns of a bad variable, and leaves it out."""
+    """The settings without a bad variable's events, of which it warns. Raises PerfEventsError for a bad `events=`."""
     return settings if plan_from(settings).groups else replace(settings, events=None)
 
 
 class LinuxProbes:
+    """Gives each thread its probe, and moves kernel events to the spool at each tick."""
+
     def __init__(
         self,
         settings: Settings,
@@ -43,8 +47,9 @@ class LinuxProbes:
     ) -> None:
         self._recorder = recorder
         self._output = Output(recorder, resource, has_file=has_file, has_network=has_network)
-        self._lock = threading.RLock()  # a signal handler may flush or close in the middle of its thread's own tick
-        self._counters: weakref.WeakSet[Counters] = weakref.WeakSet()
+        self._lock = threads.RLock()  # a signal handler may flush or close in the middle of its thread's own tick
+        self._generation = forks.count()
+        self._counters: weakref.WeakKeyDictionary[Counters, None] = weakref.WeakKeyDictionary()
         # What fails at the start fails in every process of the run: the first speaks for all.
         self._is_quiet = not is_first
         if cause := why_not_linux():
@@ -60,35 +65,80 @@ class LinuxProbes:
         tracer = self._attempt('kernel="ftrace"', lambda: self._start_ftrace(settings, run_directory, is_first))
         self._sources = [source for source in (self._switches, tracer) if source]
         self._is_quiet = False
-        if names:
-            recorder.set_probe_values(names)
-            recorder.probe_factory = self._make_probe
+        try:
+            if names:
+                recorder.set_probe_values(names)
+                recorder.probe_factory = self._make_probe
+        except BaseException:
+            self.close()
+            raise
 
-    def tick(self) -> None:
-        with self._lock:
-            for source in list(self._sources):
-                try:
-                    source.drain()
-                except Exception as error:
-                    self._report(f"kernel events have stopped: {_explain(error)}")
-                    self._sources = [other for other in self._sources if other is not source]
-                    self._attempt("kernel", source.close)
+    def tick(self, seconds: float = _PATIENCE_SECONDS) -> None:
+        """Reads the kernel's buffers, unless another thread is still doing so after `seconds`."""
+        self._exclusively(self._drain, seconds)
 
-    def close(self) -> None:
-        self._recorder.probe_factory = None
+    def close(self, seconds: float = _PATIENCE_SECONDS) -> None:
+        """Stops, and reads the last events. It waits `seconds` at most for another thread's tick."""
+        if self._generation != forks.count():
+            self.after_fork_in_child()
+            return
         self._switches, self._plan = None, Plan()
-        for opened in list(self._counters):
+        self._recorder.probe_factory = None
+        self._drop_broken_counters()
+        for opened in self._open_counters():
             opened.close()
-        with self._lock:
-            while self._sources:
-                self._attempt("kernel", self._sources.pop().close)
+        if not self._exclusively(self._close_sources, seconds):
+            self._report("the last kernel events are lost, as reading them took too long. Raise close_timeout")
+            for source in self._take_sources():
+                source.abandon()
         self._output.report_losses()
 
     def after_fork_in_child(self) -> None:
-        self._lock = threading.RLock()
-        self._switches, self._plan = None, Plan()
-        while self._sources:
-            self._sources.pop().abandon()
+        """Forgets the parent's sources, whose descriptors the fork has closed."""
+        self._switches, self._plan, self._sources = None, Plan(), []
+
+    def _exclusively(self, action: Callable[[], None], seconds: float) -> bool:
+        if self._generation != forks.count() or not self._lock.acquire(timeout=min(max(seconds, 0), 3600)):
+            return False
+        try:
+            action()
+        finally:
+            self._lock.release()
+        return True
+
+    def _drain(self) -> None:
+        if self._drop_broken_counters() and self._plan.groups:
+            self._recorder.probe_factory = self._make_probe  # each thread asks for a new probe at its next region
+        for source in list(self._sources):
+            try:
+                source.drain()
+            except Exception as error:
+                if source in self._sources:
+                    self._report(f"kernel events have stopped: {_explain(error)}")
+                    self._sources = [other for other in self._sources if other is not source]
+                    with suppress(Exception):
+                        source.close()
+
+    def _close_sources(self) -> None:
+        for source in self._take_sources():
+            self._attempt("kernel events have stopped", source.close)
+
+    def _take_sources(self) -> list[switches.Switches | ftrace.Ftrace]:
+        taken, self._sources = self._sources, []
+        return taken[::-1]
+
+    def _drop_broken_counters(self) -> bool:
+        """Closes what is left of the counters whose descriptors the program closed. Returns whether there were any."""
+        broken = [opened for opened in self._open_counters() if opened.is_broken]
+        for opened in broken:
+            opened.close()
+            self._counters.pop(opened, None)
+            counters.report_closed()
+        return bool(broken)
+
+    def _open_counters(self) -> list[Counters]:
+        """Listed in one step, since any thread may add its own meanwhile."""
+        return [opened for reference in self._counters.keyrefs() if (opened := reference())]
 
     def _usable_events(self, settings: Settings) -> Plan:
         if not settings.events:
@@ -121,7 +171,7 @@ class LinuxProbes:
         opened = self._attempt("events", lambda: counters.open_counters(self._plan)) if self._plan.groups else None
         if opened is None:
             return probe
-        self._counters.add(opened)
+        self._counters[opened] = None
         opened.set_counting(True)
         return CounterProbe(opened, self._first_slot, probe)
 

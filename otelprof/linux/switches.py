@@ -16,17 +16,19 @@ class _Thread(NamedTuple):
 
 
 class Switches:
+    """The rings of the threads that are followed."""
+
     def __init__(self, output: Output) -> None:
         open_switch_ring(1).close()  # so that the session says at once if it cannot work
         self._output = output
         self._threads: dict[SwitchRing, _Thread] = {}
+        self._own = threading.local()
 
     def follow_this_thread(self) -> SwitchProbe:
-        # Rings are locked memory, of which an ordinary user has about 8 MB: later threads get smaller ones.
-        ring = open_switch_ring(64 if len(self._threads) < 8 else 16 if len(self._threads) < 32 else 4)
-        name = threading.current_thread().name.encode(errors="replace").decode()
-        self._threads[ring] = _Thread(threading.get_native_id(), name)
-        return SwitchProbe(ring)
+        """The calling thread's probe. There is only one, since two rings would record each switch twice."""
+        probe: SwitchProbe = getattr(self._own, "probe", None) or self._make_probe()
+        self._own.probe = probe
+        return probe
 
     def drain(self) -> None:
         for ring, thread in self._threads.copy().items():
@@ -44,7 +46,16 @@ class Switches:
         self.drain()
 
     def abandon(self) -> None:
-        self._threads.clear()
+        """Stops without reading."""
+        for ring in list(self._threads):
+            ring.close()
+
+    def _make_probe(self) -> SwitchProbe:
+        # Rings are locked memory, of which an ordinary user has about 8 MB: later threads get smaller ones.
+        ring = open_switch_ring(64 if len(self._threads) < 8 else 16 if len(self._threads) < 32 else 4)
+        name = threading.current_thread().name.encode(errors="replace").decode()
+        self._threads[ring] = _Thread(threading.get_native_id(), name)
+        return SwitchProbe(ring)
 
     def _deliver(self, thread: _Thread, starts: list[int], durations: list[int], preempted: list[bool]) -> None:
         if self._output.has_file:

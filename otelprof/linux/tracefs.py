@@ -6,8 +6,10 @@ import os
 import re
 import secrets
 import subprocess
+from collections.abc import Collection
 from pathlib import Path
 
+from otelprof._guest.descriptors import Descriptor
 from otelprof.linux.errors import FtraceError, why_not_linux
 
 MOUNT_POINT = Path("/sys/kernel/tracing")
@@ -37,16 +39,15 @@ class Tracefs:
 
     def __init__(self) -> None:
         _check_system()
-        name = f"otelprof-{os.getpid()}-{secrets.token_hex(4)}"
+        self.name = f"otelprof-{os.getpid()}-{secrets.token_hex(4)}"
+        self._held: list[Descriptor] = []
         mounted = os.path.ismount(MOUNT_POINT)
         keepers_end, lifeline = os.pipe()
-        self._descriptors = [lifeline]
         try:
-            keeper = _start_keeper(keepers_end, MOUNT_POINT / "instances" / name, mounted)
+            self._held.append(Descriptor(lifeline))
+            keeper = _start_keeper(keepers_end, MOUNT_POINT / "instances" / self.name, mounted)
             root = MOUNT_POINT if mounted else f"/proc/{keeper}/root{MOUNT_POINT}"
-            # Through a descriptor of our own, the path outlasts the keeper.
-            self.instances = Path(f"/proc/{os.getpid()}/fd/{self.hold(Path(root, 'instances'))}")
-            self.instance = self.instances / name
+            self._instances = self.hold(Path(root, "instances"))
         except BaseException as error:
             self.abandon()
             if isinstance(error, OSError):
@@ -55,31 +56,42 @@ class Tracefs:
         finally:
             os.close(keepers_end)
 
-    def hold(self, path: Path, flags: int = os.O_RDONLY) -> int:
-        """Opens a file for as long as the instance lasts."""
-        self._descriptors.append(os.open(path, flags))
-        return self._descriptors[-1]
+    @property
+    def instance(self) -> Path:
+        """The instance's folder, for use at once. The path leads through our descriptor, and so outlasts the keeper."""
+        return Path(f"/proc/{os.getpid()}/fd/{self._instances.fileno()}", self.name)
 
-    def remove_stale(self) -> list[str]:
+    def hold(self, path: Path, flags: int = os.O_RDONLY) -> Descriptor:
+        """Opens a file for as long as the instance lasts."""
+        self._held.append(Descriptor.open(path, flags))
+        return self._held[-1]
+
+    def check(self) -> None:
+        """Raises FtraceError if the program has closed any of the descriptors."""
+        if not all(descriptor.is_open for descriptor in self._held):
+            raise FtraceError("the program closed ftrace's descriptors. Close descriptors before the session starts")
+
+    def remove_stale(self, among: Collection[str] | None) -> list[str]:
+        """Removes the instances whose process has ended, of those named or (None) of all, and names them."""
         removed = []
-        for path in self.instances.iterdir():
-            if (found := _INSTANCE_NAME.fullmatch(path.name)) and not Path("/proc", found[1]).exists():
+        for name in self._instances.names() if among is None else among:
+            if (found := _INSTANCE_NAME.fullmatch(name)) and not Path("/proc", found[1]).exists():
                 with contextlib.suppress(OSError):  # its keeper was quicker, or someone is reading it
-                    path.rmdir()
-                    removed.append(path.name)
+                    os.rmdir(name, dir_fd=self._instances.fileno())
+                    removed.append(name)
         return removed
 
     def close(self) -> None:
-        while len(self._descriptors) > 2:  # the kernel does not remove an instance that has open files
-            os.close(self._descriptors.pop())
-        with contextlib.suppress(OSError):  # it was never made, or is busy and left to the keeper
+        while len(self._held) > 2:  # the kernel does not remove an instance that has open files
+            self._held.pop().close()
+        with contextlib.suppress(OSError):  # it was never made, or is left to the keeper
             self.instance.rmdir()
         self.abandon()
 
     def abandon(self) -> None:
-        """Lets go without removing anything, as a forked child must."""
-        while self._descriptors:
-            os.close(self._descriptors.pop())
+        """Closes the descriptors, and so leaves the instance to the keeper."""
+        while self._held:
+            self._held.pop().close()
 
 
 def explain(error: OSError) -> FtraceError:

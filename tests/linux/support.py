@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from otelprof._guest.descriptors import Descriptor
 from otelprof.linux import counters
 from otelprof.linux.events import find_event
 from otelprof.linux.messages import stored
@@ -70,7 +71,7 @@ def scripted_descriptor(*readings):
     source, sink = os.pipe()
     os.write(sink, b"".join(readings))
     os.close(sink)
-    return source
+    return Descriptor(source)
 
 
 def as_ordinary_user(folder):

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from otelprof.linux import ftrace
 from tests.linux.support import THREAD_AND_CHILD, as_ordinary_user, fields_in, regions_in, run, start
-from tests.support.programs import until
+from tests.support.programs import run_cli, until
 from tests.support.receivers import receiver
 from tests.support.tools import program
 
@@ -130,24 +129,31 @@ def test_the_keeper_is_not_the_applications_child(tmp_path, namespace):
     assert run(tmp_path, source, prefix=namespace.prefix, env=ON)[0] == "no children"
 
 
-def test_an_instance_whose_keeper_was_killed_stops_and_is_removed_later(tmp_path, namespace):
+def test_recover_removes_the_stopped_instances_of_the_named_folders_runs_only(tmp_path, namespace):
     source = """
         from otelprof.linux import tracefs
         start_keeper = tracefs._start_keeper
         keepers = []
         tracefs._start_keeper = lambda *args: keepers.append(start_keeper(*args)) or keepers[-1]
-        session = TracingSession("run.otlp")
+        session = TracingSession(f"{os.getpid()}.otlp")
         print(*keepers, flush=True)
         sys.stdin.read()
     """
-    with start(tmp_path, source, prefix=namespace.prefix, env=ON) as process:
-        os.kill(int(process.stdout.readline()), signal.SIGKILL)
-        (instance,) = namespace.instances_of(process.pid)
-        assert instance.name not in ftrace.remove_stale_instances()
-        process.kill()
-    assert (instance / "tracing_on").read_text() == "0\n"
-    assert instance.name in ftrace.remove_stale_instances()
-    assert not instance.exists()
+    instances = {}
+    for name in ("first", "second"):
+        spools = {"OTELPROF_SPOOL_DIR": str(tmp_path / name)}
+        with start(tmp_path, source, prefix=namespace.prefix, env=ON | spools) as process:
+            os.kill(int(process.stdout.readline()), signal.SIGKILL)
+            (instances[name],) = namespace.instances_of(process.pid)
+            assert "tracefs" not in run_cli(tmp_path, "recover", env=spools).stdout, "its process is alive"
+            process.kill()
+        assert (instances[name] / "tracing_on").read_text() == "0\n"
+    assert instances["first"].exists(), "a starting session removes nothing"
+
+    assert instances["first"].name in run_cli(tmp_path, "recover", "--spool-dir", tmp_path / "first").stdout
+    assert [instance.exists() for instance in instances.values()] == [False, True]
+    run_cli(tmp_path, "recover", env=spools)
+    assert not instances["second"].exists()
 
 
 def test_lost_events_are_counted(tmp_path, namespace):

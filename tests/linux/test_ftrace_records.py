@@ -1,6 +1,5 @@
 """Decoding, on pages and formats in the kernel's layout. Nothing is traced here."""
 
-import os
 import struct
 
 import pytest
@@ -23,12 +22,7 @@ def page(time, *entries, flags=0):
 
 
 def read(*cpus, until=FOREVER):
-    descriptors = [scripted_descriptor(*pages) for pages in cpus]
-    try:
-        return read_records(descriptors, PAGE, until, 10)
-    finally:
-        for descriptor in descriptors:
-            os.close(descriptor)
+    return read_records([scripted_descriptor(*pages) for pages in cpus], PAGE, until, 10)
 
 
 def test_every_kind_of_entry_keeps_the_time():

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from otelprof._guest.descriptors import Descriptor
 from otelprof.linux import ftrace
 
 SETTINGS = ("tracing_on", "trace_clock", "buffer_size_kb", "free_buffer", "set_event_pid")
@@ -21,7 +22,7 @@ def test_only_the_whole_system_goes_without_a_pid_filter(tmp_path, monkeypatch, 
                 (tmp_path / name).touch()
             (tmp_path / "events/sched/sched_switch/format").write_text("ID: 1")
 
-    stand_in = SimpleNamespace(instance=Instance(tmp_path), remove_stale=list, hold=lambda *_: -1)
+    stand_in = SimpleNamespace(instance=Instance(tmp_path), check=lambda: None, hold=Descriptor.open)
     monkeypatch.setattr(ftrace, "Tracefs", lambda: stand_in)
     stored = []
     output = SimpleNamespace(

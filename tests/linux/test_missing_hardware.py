@@ -2,10 +2,12 @@
 
 import errno
 import os
+import socket
 import sys
 
 import pytest
 
+from otelprof._guest.descriptors import Descriptor
 from otelprof.linux import PerfData, PerfError, refusals
 from otelprof.linux import _perf as perf
 from tests.linux.support import open_descriptors, reading, scripted_descriptor
@@ -58,16 +60,14 @@ def test_a_pinned_group_in_error_has_no_value(measure):
 
 
 def test_a_measurement_has_no_value_if_its_pinned_group_was_in_error_meanwhile(monkeypatch):
-    source, sink = os.pipe()
-    monkeypatch.setattr(perf, "open_event", lambda *_: source)
+    source, sink = socket.socketpair(type=socket.SOCK_DGRAM)  # an empty datagram reads as a group in error does
+    with sink:
+        for given in (reading(10, 10, 1), b"", reading(20, 20, 2), reading(30, 30, 5), reading(40, 40, 6)):
+            sink.send(given)
+    monkeypatch.setattr(perf, "open_event", lambda *_: Descriptor(source.detach()))
     data = PerfData("cycles!")
-    os.write(sink, reading(10, 10, 1))
-    os.close(sink)
     with data:
         assert data.get_task_measurements() == {}
-        recovered = scripted_descriptor(reading(20, 20, 2), reading(30, 30, 5), reading(40, 40, 6))
-        os.dup2(recovered, source)
-        os.close(recovered)
         with data:
             pass
         assert data.get_task_measurements() == {"cycles": 3}
@@ -102,7 +102,7 @@ def test_another_system_is_named(monkeypatch):
 
 def test_a_group_too_large_for_the_cpu_is_named_and_leaks_nothing(monkeypatch):
     def open_alone(type, config, leader, *_):
-        return scripted_descriptor() if leader < 0 else refuse(errno.EINVAL)
+        return scripted_descriptor() if leader is None else refuse(errno.EINVAL)
 
     monkeypatch.setattr(perf, "open_event", open_alone)
     before = open_descriptors()

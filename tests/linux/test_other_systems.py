@@ -69,7 +69,7 @@ def test_every_module_imports_and_the_compiled_code_refuses(tmp_path, elsewhere)
         for module in pkgutil.walk_packages(otelprof.__path__, "otelprof."):
             if module.name != "otelprof.__main__":
                 importlib.import_module(module.name)
-        for attempt in (lambda: perf.open_event(1, 2, -1, False, False), lambda: switches.SwitchRing(1)):
+        for attempt in (lambda: perf.open_event(1, 2, None, False, False), lambda: switches.SwitchRing(1)):
             try:
                 attempt()
             except OSError as error:
