@@ -1,4 +1,3 @@
-import threading
 import time
 
 import pytest
@@ -6,18 +5,21 @@ from opentelemetry import metrics as api
 from opentelemetry.sdk.resources import Resource
 
 from otelprof._export import metrics
+from otelprof._guest import threads
 from otelprof._run.sinks import Deadline
 from otelprof._run.totals import Exemplar, RegionTotals, Sample, SinkTotals, Totals
 from otelprof.settings import resolve
 
 
 @pytest.fixture(autouse=True)
-def no_late_messages():
+def no_late_messages(monkeypatch):
     """A push that a test left under way must not speak during the next."""
-    earlier = set(threading.enumerate())
+    started = []
+    start = threads.Thread.start
+    monkeypatch.setattr(threads.Thread, "start", lambda thread: (start(thread), started.append(thread)))
     yield
-    for thread in set(threading.enumerate()) - earlier:
-        if thread.name == "otelprof-metrics":
+    for thread in started:
+        if thread._name == "metrics":
             thread.join(30)
 
 

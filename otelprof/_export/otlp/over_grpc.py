@@ -3,6 +3,7 @@
 import re
 import time
 from contextlib import suppress
+from functools import partial
 from typing import cast
 
 import grpc
@@ -11,7 +12,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from grpc import StatusCode
 
-from otelprof._export.otlp import transport
+from otelprof._export.otlp import grpc_channels, transport
 from otelprof._export.otlp.config import OtlpConfig
 from otelprof._export.otlp.fork_gate import gate
 from otelprof._export.otlp.transport import Answer, Verdict, describe
@@ -45,9 +46,7 @@ _FAILURES = {
     StatusCode.UNIMPLEMENTED: (Verdict.UNSUPPORTED, transport.CHECK_PROTOCOL),
 }
 _NOT_UNDERSTOOD = re.compile("handshake|frame|http1|parsing|socket closed|reset by peer|broken pipe", re.IGNORECASE)
-
-# A forked child must not close its parent's channels, and gRPC closes a channel that is collected.
-_open_channels: set[grpc.Channel] = set()
+_USE_HTTP = "close descriptors before the session starts, or set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf"
 
 
 class GrpcTransport:
@@ -61,6 +60,9 @@ class GrpcTransport:
     def send(self, request: bytes, timeout: float) -> Answer:
         give_up_at = time.monotonic() + timeout
         with gate.passing(cancel=self._disconnect), instrumentation_suppressed():
+            if not grpc_channels.are_intact():
+                what = "is out of reach, since the program closed gRPC's descriptors"
+                return Answer(Verdict.NOT_SENT, describe(self._config, what, "", _USE_HTTP))
             try:
                 export: grpc.UnaryUnaryMultiCallable[bytes, bytes]
                 export = (self._channel or self._connect()).unary_unary(_METHODS[self._config.signal])
@@ -81,20 +83,18 @@ class GrpcTransport:
         target = config.url.removeprefix("http://").removeprefix("https://")
         compression = _COMPRESSIONS.get(config.compression)
         if config.insecure:
-            channel = grpc.insecure_channel(target, _OPTIONS, compression)
+            make = partial(grpc.insecure_channel, target, _OPTIONS, compression)
         else:
             files = config.certificate, config.client_key, config.client_certificate
             credentials = grpc.ssl_channel_credentials(*(whole_files.read(f) if f else None for f in files))
-            channel = grpc.secure_channel(target, credentials, _OPTIONS, compression)
-        _open_channels.add(channel)
-        self._channel = channel
+            make = partial(grpc.secure_channel, target, credentials, _OPTIONS, compression)
+        channel = self._channel = grpc_channels.open_channel(make)
         return channel
 
     def _disconnect(self) -> None:
         channel, self._channel = self._channel, None
         if channel:
-            channel.close()
-            _open_channels.discard(channel)
+            grpc_channels.close_channel(channel)
 
     def _judge(self, call: grpc.Call) -> Answer:
         code, words, retry_after = call.code(), call.details() or "", _retry_after(call)
