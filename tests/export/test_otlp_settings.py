@@ -2,6 +2,7 @@
 
 import importlib
 import warnings
+from contextlib import closing
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -10,9 +11,10 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 
 from otelprof._export.otlp import open_transport, resolve_config, spans_wanted
 from otelprof._export.otlp.transport import Verdict
-from tests.export.batches import deliver
+from tests.export.batches import batch, deliver
 from tests.support.certificates import make_identities
-from tests.support.receivers import Tls, receiver
+from tests.support.proxies import tunnel
+from tests.support.receivers import Reply, Tls, receiver
 
 
 @pytest.fixture
@@ -116,6 +118,36 @@ def test_http_goes_through_the_proxy_of_the_environment(http_collector, setenv, 
         monkeypatch.setenv("http_proxy", proxy.url)
         assert deliver() == ({}, None)
     assert [request.path for request in proxy.requests] == [f"{http_collector.url}/v1/traces"]
+
+
+@pytest.mark.parametrize("is_secure", [False, True], ids=["http proxy", "https proxy"])
+def test_https_goes_through_one_tunnel(setenv, monkeypatch, identities, is_secure):
+    tls = Tls(*identities["server"])
+    with receiver(tls=tls) as collector, tunnel(collector.port, tls if is_secure else None) as proxy:
+        monkeypatch.setenv("no_proxy", "none.invalid")
+        monkeypatch.setenv("https_proxy", proxy.url)
+        setenv(ENDPOINT=collector.url, CERTIFICATE=tls.certificate)
+        with closing(open_transport(resolve_config("traces", None))) as transport:
+            assert [transport.send(batch([100_000])[0], 30).verdict for _ in range(2)] == [Verdict.ACCEPTED] * 2
+    assert proxy.targets == [f"127.0.0.1:{collector.port}"]
+    assert len(collector.spans()) == 2
+
+
+def test_https_checks_the_servers_name(setenv, identities):
+    with receiver(tls=Tls(*identities["server"])) as collector:
+        setenv(ENDPOINT=f"https://localhost:{collector.port}", CERTIFICATE=identities["server"][0])
+        lost, trouble = deliver(seconds=1)
+    assert (lost, collector.requests) == ({"unreachable": 3}, [])
+    assert "not valid for 'localhost'" in trouble
+
+
+def test_https_trusts_the_bundle_that_requests_is_given(setenv, monkeypatch, identities):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(identities["server"][0]))
+    with receiver(
+        tls=Tls(*identities["server"]), otherwise=Reply(headers={"Connection": "close"}, rejected=1)
+    ) as closer:
+        setenv(ENDPOINT=closer.url)
+        assert deliver()[0] == {"rejected": 1}, "the body is read though the connection is closing"
 
 
 def test_the_transports_carry_metrics_too(collector):

@@ -56,6 +56,7 @@ class MetricsPort:
 
     def __init__(self, host: str, port: int, registry: CollectorRegistry) -> None:
         self._host, self._wanted = host.strip("[]"), port
+        registry._lock = threads.RLock()  # type: ignore[assignment]  # its own may be green, and scrapes overlap
         self._app = make_wsgi_app(registry)
         self._server: _Server | None = None
         self._try_at = self._complain_at = 0.0

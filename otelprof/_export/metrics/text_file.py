@@ -43,6 +43,7 @@ class TextFile(Destination):
         except OSError as error:
             with suppress(OSError):
                 draft.unlink()
-            _notices.report(f"cannot write metrics to {self._path}: {error.strerror}. Check OTELPROF_METRICS_FILE")
+            cause = error.strerror or error
+            _notices.report(f"cannot write metrics to {self._path}: {cause}. Check OTELPROF_METRICS_FILE")
             return False
         return True

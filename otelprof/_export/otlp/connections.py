@@ -3,6 +3,7 @@
 Those are checked before each use, are closed in a forked child, and work on a real thread whatever has been patched.
 """
 
+import queue
 import ssl
 from functools import cache
 from typing import Any
@@ -16,17 +17,41 @@ from otelprof._guest.sockets import Socket
 
 
 class Adapter(HTTPAdapter):
-    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        """The one hook that is given the pool, whether that is direct or behind a proxy."""
-        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
-        conn.ConnectionCls = _on_our_sockets(type(conn).ConnectionCls)
+    """For use by one thread at a time."""
+
+    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
+        super().init_poolmanager(*arguments, **options)
+        _use_our_pools(self.poolmanager)
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        return self.proxy_manager.get(proxy) or _use_our_pools(super().proxy_manager_for(proxy, **options))
+
+
+def _use_our_pools(manager: Any) -> Any:
+    manager.pool_classes_by_scheme = {key: _our_pool(pool) for key, pool in manager.pool_classes_by_scheme.items()}
+    return manager
 
 
 @cache
-def _on_our_sockets(theirs: type) -> type:
-    return type(
-        theirs.__name__, (_SecureConnection if issubclass(theirs, HTTPSConnection) else _Connection, theirs), {}
-    )
+def _our_pool(pool: Any) -> type:
+    ours = _SecureConnection if issubclass(pool.ConnectionCls, HTTPSConnection) else _Connection
+    connection = type(pool.ConnectionCls.__name__, (ours, pool.ConnectionCls), {})
+    return type(pool.__name__, (pool,), {"ConnectionCls": connection, "QueueCls": _Stack})
+
+
+class _Stack:
+    """A pool's idle connections. Under gevent, `queue.LifoQueue` would start an event loop on our thread."""
+
+    def __init__(self, maxsize: int) -> None:
+        self._items: list[object] = []
+
+    def put(self, item: object, block: bool = False) -> None:
+        self._items.append(item)
+
+    def get(self, block: bool = False, timeout: float | None = None) -> object:
+        if not self._items:
+            raise queue.Empty
+        return self._items.pop()
 
 
 class _Connection(HTTPConnection):
