@@ -9,6 +9,8 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.metrics import _internal as metrics_state
 from opentelemetry.util._once import Once
 
+from otelprof._guest import threads
+
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
     from opentelemetry.sdk.trace.sampling import ParentBased, Sampler
@@ -46,6 +48,19 @@ def meter_stand_in_as_global(provider: metrics.MeterProvider, on_replaced: Calla
     metrics_state._METER_PROVIDER_SET_ONCE = _WatchedOnce(on_replaced)
     metrics_state._METER_PROVIDER = provider
     metrics_state._PROXY_METER_PROVIDER.on_set_meter_provider(provider)
+
+
+def give_instruments_real_locks() -> None:
+    """Makes real the locks that the SDK's instruments will share with our collecting threads.
+
+    A green lock that two real threads want hangs both under eventlet. Reentrant ones block no greenlet.
+    """
+    from opentelemetry.sdk.metrics import _internal as sdk
+    from opentelemetry.sdk.metrics._internal.exemplar import exemplar_reservoir
+
+    for module in (sdk.aggregation, sdk._view_instrument_match, sdk.measurement_consumer, exemplar_reservoir):
+        vars(module)["Lock"] = threads.RLock
+    vars(sdk.metric_reader_storage)["RLock"] = threads.RLock
 
 
 def meter_provider_is_unset() -> bool:

@@ -54,3 +54,28 @@ def test_spans_and_metrics_arrive_and_are_served(tmp_path, library, when, route)
     assert {"first", "second"} <= {metric.name for metric in collector.metrics()}
     assert "second_total 1" in done.stdout
     assert "second_total 1" in (tmp_path / "job.prom").read_text()
+
+
+@pytest.mark.parametrize("library", PATCHES)
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_busy_instrument_is_collected_without_hanging_the_program(tmp_path, library, when):
+    source = """
+        import faulthandler, sys, warnings
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        warnings.simplefilter("ignore")
+        {before}
+        from opentelemetry import metrics
+        from otelprof import TracingSession
+
+        with TracingSession("run.otlp", enabled=True, metrics_file="job.prom"):
+            {after}
+            sys.setswitchinterval(1e-5)
+            orders = metrics.get_meter("app").create_counter("orders")
+            for _ in range(30_000):
+                orders.add(1)
+    """
+    patches = {"before": "", "after": "", when: PATCHES[library]}
+    done = run_python(tmp_path, source.format(**patches), env={"OTEL_METRIC_EXPORT_INTERVAL": "1"})
+    assert done.stderr == ""
+    assert "orders_total 30000" in (tmp_path / "job.prom").read_text()

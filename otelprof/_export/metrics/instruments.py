@@ -23,6 +23,7 @@ from otelprof._export.metrics.environment import exemplar_filter_name
 from otelprof._export.metrics.values import encodable_metric
 from otelprof._export.sdk_internals import (
     MetersWithoutDetectionAtFork,
+    give_instruments_real_locks,
     meter_provider_is_unset,
     meter_stand_in_as_global,
 )
@@ -85,6 +86,7 @@ class Instruments:
         self._our_reader = InMemoryMetricReader()
         self._adopted_reader: InMemoryMetricReader | None = None
 
+        give_instruments_real_locks()
         if isinstance(installed := api.get_meter_provider(), MeterProvider):
             self.provider = installed
         else:
