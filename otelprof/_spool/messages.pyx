@@ -7,11 +7,11 @@ from libc.string cimport memcpy
 
 from otelprof._spool.wire cimport (
     DELIMITED, Buffer, buffer_free, buffer_init, check_memory, close_message, open_message, put_bytes, put_count,
-    put_fixed32, put_fixed64, put_varint,
+    put_fixed32, put_fixed64, put_raw, put_varint, write_varint,
 )
 from otelprof._spool.wire_reader cimport (
     ANY_ARRAY, ANY_BOOL, ANY_BYTES, ANY_DOUBLE, ANY_INT, ANY_MAP, ANY_STRING, Field, View, check_depth, split_attribute,
-    take_field, to_bytes, to_text, unwrap_value, view_of,
+    take_field, take_varint, to_bytes, to_text, unwrap_value, view_of,
 )
 
 cdef enum:
@@ -61,6 +61,15 @@ cdef class Fields:
             while take_field(&rest, &field):
                 if field.number == number and field.wire == DELIMITED:
                     found.append(to_bytes(field.content))
+        return found
+
+    def varints(self, int number):
+        """A packed list, of unsigned values."""
+        cdef View rest = self.contents[checked(number)]
+        cdef uint64_t value
+        cdef list found = []
+        while take_varint(&rest, &value):
+            found.append(value)
         return found
 
     def attributes(self, int number):
@@ -132,6 +141,20 @@ cdef class Message:
 
     def integer(self, int number, uint64_t value):
         put_count(&self.out, number, value)
+        return self
+
+    def signed(self, int number, int64_t value):
+        """Written even if zero, for readers that tell that from absent."""
+        put_varint(&self.out, number, value)
+        return self
+
+    def varints(self, int number, values):
+        """A packed list, of unsigned values."""
+        cdef char[10] encoded
+        cdef size_t start = open_message(&self.out, number)
+        for value in values:
+            put_raw(&self.out, encoded, write_varint(encoded, value) - <char*>encoded)
+        close_message(&self.out, start)
         return self
 
     def fixed32(self, int number, uint32_t value):
