@@ -56,7 +56,7 @@ class FtraceMarkers(Backend):
         self._write(b"F|" + token)
 
     def counter(self, name: str, value: int | float, /) -> None:
-        """Perfetto rejects a marker whose value is not a 64-bit integer."""
+        """Writes the value as a 64-bit integer, since Perfetto rejects any other."""
         whole = round(value) if -(2**63) <= value < 2**63 else None
         if whole is not None:
             self._write(b"C|%d|%b|%d\n" % (self._pid, _field(name), whole))

@@ -30,7 +30,7 @@ class _Open:
 
 
 class KokkosTools(Backend):
-    """Regions go on the tool's stack where they truly nest. Those that run beside them become sections.
+    """Puts regions on the tool's stack where they truly nest. Those that run beside them become sections.
 
     What the tool holds is noted with operators, never with method calls: Python runs signal handlers after a call, and
     a Ctrl-C between the note and the tool's call would leave the two at odds.
@@ -118,7 +118,7 @@ class KokkosTools(Backend):
         return begun
 
     def _take_off_stack(self, tool: "ToolLibrary", ended: _Open) -> None:
-        """Regions that began after it and are still open are cut in two."""
+        """Pops a region. Those that began after it and are still open are cut in two."""
         if ended not in self._stack:  # lost to a Ctrl-C in the middle of such a cut
             return
         above = self._stack[self._stack.index(ended) + 1 :]

@@ -3,36 +3,42 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from otelprof._spool.messages import Message
 from otelprof.linux.ftrace_events import ASLEEP, ENDED, UNINTERRUPTIBLE, Event, Threads
-from otelprof.linux.output import EVENTS_PER_FIELD, Output
+from otelprof.linux.output import EVENTS_PER_FIELD, FTRACE, Output, packed_times
 
 
 def store(output: Output, events: Sequence[Event], new_threads: Mapping[int, int], cpu_count: int) -> None:
-    machine = {"machine": os.uname().machine, "cpu_count": cpu_count}
-    threads = [{"id": thread, "process_id": process} for thread, process in new_threads.items()]
+    def store_each(count: int, number: int, contents: list[bytes]) -> None:
+        ftrace = Message().text(1, os.uname().machine).integer(2, cpu_count)
+        for content in contents:
+            ftrace.message(number, content)
+        output.store(count, FTRACE, ftrace)
+
+    threads = [Message().integer(1, thread).integer(2, process).encode() for thread, process in new_threads.items()]
     for first in range(0, len(threads), EVENTS_PER_FIELD):
-        output.store(0, ftrace={**machine, "threads": threads[first : first + EVENTS_PER_FIELD]})
+        store_each(0, 3, threads[first : first + EVENTS_PER_FIELD])
     for first in range(0, len(events), EVENTS_PER_FIELD):
         by_name: dict[str, list[Event]] = {}
         for event in events[first : first + EVENTS_PER_FIELD]:
             by_name.setdefault(event.name, []).append(event)
-        tables = [_table(alike) for alike in by_name.values()]
-        output.store(sum(map(len, by_name.values())), ftrace={**machine, "tables": tables})
+        store_each(sum(map(len, by_name.values())), 4, [_table(alike) for alike in by_name.values()])
 
 
-def _table(events: list[Event]) -> dict[str, object]:
+def _table(events: list[Event]) -> bytes:
     times, cpus, names, rows = zip(*events, strict=True)
     columns = dict(zip(rows[0], zip(*(row.values() for row in rows), strict=True), strict=True))
-    return {
-        "event": names[0],
-        "time_unix_nano": times,
-        "cpu": cpus,
-        "thread_id": columns.pop("common_pid"),
-        "columns": [
-            {"name": name, "texts" if isinstance(values[0], str) else "integers": values}
-            for name, values in columns.items()
-        ],
-    }
+    table = Message().text(1, names[0]).data(2, packed_times(times)).varints(3, cpus)
+    table.varints(4, columns.pop("common_pid"))
+    for name, values in columns.items():
+        column = Message().text(1, name)
+        if isinstance(values[0], str):
+            for text in values:
+                column.message(3, text.encode())
+        else:
+            column.varints(2, [value << 1 ^ value >> 63 for value in values])  # sint64's zigzag
+        table.message(5, column.encode())
+    return table.encode()
 
 
 class SpanMaker:
@@ -67,7 +73,7 @@ class SpanMaker:
             self._output.send(event.name, thread, event.time, event.time, self._process(thread) | details)
 
     def forget(self) -> None:
-        """After a loss, what each thread was doing is unknown."""
+        """Forgets what each thread was doing, which is unknown after a loss."""
         self._states.clear()
         self._calls.clear()
 

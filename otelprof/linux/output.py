@@ -1,9 +1,9 @@
-"""Where kernel events go: to the file as KernelEvents, and to the network as spans."""
+"""Where kernel events go: to the file as KernelEvents (docs/kernel-events.md), and to the network as spans."""
 
 import os
 import struct
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
@@ -11,11 +11,13 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span
 
 from otelprof import _notices
 from otelprof._regions.recorder import Recorder
+from otelprof._run.trace_file import KERNEL_EVENTS, LOSS
+from otelprof._spool.messages import Message
 from otelprof._version import VERSION
-from otelprof.linux.messages import stored
 
 # Keeps each field small beside the smallest spool.
 EVENTS_PER_FIELD = 200
+OFF_CPU, FTRACE = 2, 3  # the fields of KernelEvents
 
 _SPANS_PER_TRACE = 5000
 _MAX_REMEMBERED = 4096
@@ -26,7 +28,7 @@ _ID_AND_TIMES = struct.Struct("<2sQcQcQ")
 
 @dataclass
 class _Trace:
-    """A thread's spans have no parents, so that no filter can orphan them. They share a trace until it is large."""
+    """The trace that a thread's spans share until it is large. They have no parents, so no filter can orphan them."""
 
     id: bytes = field(default_factory=lambda: os.urandom(16))
     first_span_id: int = field(default_factory=lambda: int.from_bytes(os.urandom(7), "big"))
@@ -47,9 +49,9 @@ class Output:
     def epoch_offset(self) -> int:
         return self._recorder.epoch_offset
 
-    def store(self, count: int, **contents: object) -> None:
-        events = stored.KernelEvents(resource=self._resource, **contents)
-        if not self._recorder.record_field(stored.File(kernel=[events]).SerializeToString()):
+    def store(self, count: int, kind: int, content: Message) -> None:
+        """Stores an OffCpu or an Ftrace message, or counts its `count` events as lost."""
+        if not self._record(KERNEL_EVENTS, Message().data(1, self._resource).message(kind, content.encode())):
             self.lose(count)
 
     def send(self, name: str, thread: int, start: int, end: int, attributes: Mapping[str, int | str]) -> None:
@@ -72,15 +74,8 @@ class Output:
         self._lost += count
         now = time.monotonic_ns() + self.epoch_offset
         if self.has_file:
-            loss = stored.Loss(
-                resource=self._resource,
-                time_unix_nano=now,
-                count=count,
-                reason="kernel_buffer_full",
-                sink="file",
-                item="kernel_events",
-            )
-            self._recorder.record_field(stored.File(losses=[loss]).SerializeToString())
+            loss = Message().data(1, self._resource).fixed64(2, now).integer(3, count)
+            self._record(LOSS, loss.text(4, "kernel_buffer_full").text(5, "file").text(6, "kernel_events"))
         if self.has_network:
             self.send("kernel events lost", os.getpid(), now, now, {"otelprof.lost": count})
 
@@ -90,6 +85,13 @@ class Output:
                 f"{self._lost} kernel events were lost: the kernel's buffer filled before it was read. Reading needs "
                 "the GIL, so release it in long calls, or trace less (leave syscalls and system out of kernel=)"
             )
+
+    def _record(self, number: int, content: Message) -> bool:
+        return self._recorder.record_field(Message().message(number, content.encode()).encode())
+
+
+def packed_times(times: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(times)}Q", *times)
 
 
 def _attribute(key: str, value: int | str) -> KeyValue:

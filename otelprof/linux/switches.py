@@ -3,9 +3,10 @@
 import threading
 from typing import NamedTuple
 
+from otelprof._spool.messages import Message
 from otelprof.linux._switch_ring import SwitchProbe, SwitchRing
 from otelprof.linux.counters import open_switch_ring
-from otelprof.linux.output import EVENTS_PER_FIELD, Output
+from otelprof.linux.output import EVENTS_PER_FIELD, OFF_CPU, Output, packed_times
 
 ATTRIBUTES = ("sched.blocked_ns", "sched.preempted_ns", "sched.switches")
 
@@ -61,14 +62,9 @@ class Switches:
         if self._output.has_file:
             for first in range(0, len(starts), EVENTS_PER_FIELD):
                 part = slice(first, first + EVENTS_PER_FIELD)
-                off_cpu = {
-                    "thread_id": thread.id,
-                    "thread_name": thread.name,
-                    "start_time_unix_nano": starts[part],
-                    "duration_nano": durations[part],
-                    "preempted": preempted[part],
-                }
-                self._output.store(len(starts[part]), off_cpu=[off_cpu])
+                off_cpu = Message().integer(1, thread.id).text(2, thread.name).data(3, packed_times(starts[part]))
+                off_cpu.varints(4, durations[part]).varints(5, preempted[part])
+                self._output.store(len(starts[part]), OFF_CPU, off_cpu)
         if self._output.has_network:
             attributes = {"thread.name": thread.name}
             for start, duration, runnable in zip(starts, durations, preempted, strict=True):

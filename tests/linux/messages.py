@@ -1,4 +1,4 @@
-"""The protobuf messages in which kernel events are stored. docs/kernel-events.md describes them; they only grow."""
+"""The stored kernel events as docs/kernel-events.md describes them, for protobuf's own library to read and write."""
 
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -8,7 +8,7 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 
 
 def define_messages(syntax: str, fields: Mapping[str, str]) -> SimpleNamespace:
-    """Classes from "[repeated] TYPE NAME = NUMBER; ...". Generated code would tie users to one protobuf release."""
+    """Classes from "[repeated] TYPE NAME = NUMBER; ..."."""
     file = FileDescriptorProto(name="otelprof.proto", syntax=syntax)
     for name, declarations in fields.items():
         message = file.message_type.add(name=name)

@@ -14,7 +14,7 @@ import pytest
 from otelprof._guest.descriptors import Descriptor
 from otelprof.linux import counters
 from otelprof.linux.events import find_event
-from otelprof.linux.messages import stored
+from tests.linux.messages import stored
 from tests.support.programs import write_program
 from tests.support.receivers import spans_in
 from tests.support.tools import ROOT, program

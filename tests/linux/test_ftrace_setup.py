@@ -7,6 +7,7 @@ import pytest
 
 from otelprof._guest.descriptors import Descriptor
 from otelprof.linux import ftrace
+from tests.linux.messages import stored
 
 SETTINGS = ("tracing_on", "trace_clock", "buffer_size_kb", "free_buffer", "set_event_pid")
 OPTIONS = ("options/overwrite", "options/disable_on_free", "options/event-fork")
@@ -24,14 +25,14 @@ def test_only_the_whole_system_goes_without_a_pid_filter(tmp_path, monkeypatch, 
 
     stand_in = SimpleNamespace(instance=Instance(tmp_path), check=lambda: None, hold=Descriptor.open)
     monkeypatch.setattr(ftrace, "Tracefs", lambda: stand_in)
-    stored = []
+    messages = []
     output = SimpleNamespace(
-        has_file=True, has_network=False, epoch_offset=0, store=lambda count, ftrace: stored.append(ftrace)
+        has_file=True, has_network=False, epoch_offset=0, store=lambda *given: messages.append(given[-1].encode())
     )
     ftrace.Ftrace(output, None, syscalls=False, whole_system=whole_system).drain()
 
     written = {name: (tmp_path / name).read_text().split() for name in FILES}
-    processes = {thread["process_id"] for message in stored for thread in message["threads"]}
+    processes = {thread.process_id for message in messages for thread in stored.Ftrace.FromString(message).threads}
     assert written["tracing_on"] == written["events/sched/sched_switch/enable"] == ["1"]
     assert written["trace_clock"] == ["mono"]
     if whole_system:

@@ -5,8 +5,8 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
 
 from otelprof._errors import OtelprofError
-from otelprof.linux.messages import stored
 from otelprof.offline._writers.kernel import perfetto_packets
+from tests.linux.messages import stored
 from tests.linux.support import THREAD_AND_CHILD, needs_perf, run
 from tests.support.perfetto import checked_query
 

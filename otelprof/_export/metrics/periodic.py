@@ -11,11 +11,13 @@ from otelprof._run.sinks import Deadline
 
 
 class Destination:
+    """Where metrics go."""
+
     def deliver(self, deadline: Deadline, *, leader: bool, final: bool) -> bool:
         raise NotImplementedError
 
     def report_overdue(self) -> None:
-        """Called on the closing thread, if the final delivery is still under way at the deadline."""
+        """Tells the user, on the closing thread, that the final delivery is still under way at the deadline."""
 
     def close(self) -> None:
         pass

@@ -17,7 +17,7 @@ from otelprof._guest.sockets import Socket
 
 
 class Adapter(HTTPAdapter):
-    """For use by one thread at a time."""
+    """Gives requests our pools and connections, for one thread at a time."""
 
     def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
         super().init_poolmanager(*arguments, **options)
@@ -86,7 +86,7 @@ class _SecureConnection(_Connection):
         self.is_verified = context.check_hostname
 
     def _make_context(self: Any) -> ssl.SSLContext:
-        """urllib3's would be of the class that it imported, whose setters recurse once gevent has patched `ssl`."""
+        """A new context. urllib3's is of the class that it imported, whose setters recurse once `ssl` is patched."""
         context = ssl.create_default_context(cafile=self.ca_certs, capath=self.ca_cert_dir)
         context.set_alpn_protocols(["http/1.1"])
         context.hostname_checks_common_name, context.post_handshake_auth = False, True

@@ -110,7 +110,7 @@ def _words(content_type: str, body: bytes) -> str:
 
 
 def _retry_after(header: str) -> float:
-    """In seconds, from a number of them or a date; 0 if it is neither."""
+    """A Retry-After in seconds, from a number of them or a date; 0 if it is neither."""
     try:
         seconds = mktime_tz(date) - time.time() if (date := parsedate_tz(header)) else float(header)
     except (ValueError, OverflowError):

@@ -61,7 +61,7 @@ class RetryingSender:
             yield items, answer
 
     def _send_with_retries(self, request: bytes, items: int, deadline: Deadline) -> Answer | None:
-        """None if it should be tried again in halves."""
+        """Sends one request, and gives the last answer, or None if it should be tried again in halves."""
         most_tries = min(self._tries, _TRIES_FOR_A_HUGE_ITEM) if len(request) > MAX_REQUEST_BYTES else self._tries
         answer, pause = Answer(Verdict.RETRY), _FIRST_BACKOFF
         for tries in itertools.count(1):

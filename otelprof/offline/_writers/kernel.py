@@ -1,58 +1,40 @@
 """Stored kernel events as Perfetto packets: tracks for time off the CPU, and Perfetto's own ftrace tracks."""
 
 import itertools
+import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from google.protobuf.message import DecodeError
-from opentelemetry.proto.resource.v1.resource_pb2 import Resource
-
 from otelprof._errors import OtelprofError
-from otelprof.linux.messages import define_messages, stored
+from otelprof._spool.messages import Fields, Message
 
 _SEQUENCE = 1000
 _FIRST_UUID = 1 << 63
 _SLICE_BEGIN, _SLICE_END = 1, 2
 _EVENTS_PER_BUNDLE = 1000
 
-# The part of Perfetto's trace format that is written here. Fields of ftrace events have the kernel's names.
+# Fields of Perfetto's TracePacket.
+_FTRACE_EVENTS, _PROCESS_TREE, _TRACK_EVENT, _SYSTEM_INFO, _TRACK = 1, 2, 11, 45, 60
+
+# Each event's number in Perfetto's FtraceEvent, and its fields, which are numbered from 1; None marks a gap.
 # task_newtask is left out: Perfetto would start a new thread there, apart from the one that has the regions.
-_perfetto = define_messages(
-    "proto2",
-    {
-        "Packet": """Bundle ftrace_events = 1; ProcessTree process_tree = 2; uint64 timestamp = 8;
-            uint32 trusted_packet_sequence_id = 10; TrackEvent track_event = 11; SystemInfo system_info = 45;
-            Track track_descriptor = 60""",
-        "TrackEvent": "int32 type = 9; uint64 track_uuid = 11; string name = 23; repeated string categories = 22",
-        "Track": "uint64 uuid = 1; string name = 2; TrackThread thread = 4; uint64 parent_uuid = 5",
-        "TrackThread": "int32 pid = 1; int64 tid = 2",
-        "ProcessTree": "repeated TreeThread threads = 2",
-        "TreeThread": "int32 tid = 1; int32 tgid = 3",
-        "SystemInfo": "Utsname utsname = 1",
-        "Utsname": "string sysname = 1; string machine = 4",
-        "Bundle": "uint32 cpu = 1; repeated Event event = 2",
-        "Event": """uint64 timestamp = 1; uint32 pid = 2; Switch sched_switch = 4; Waking sched_waking = 20;
-            Waking sched_wakeup_new = 114; Rename task_rename = 236; Exec sched_process_exec = 237;
-            Exit sched_process_exit = 238; Fork sched_process_fork = 239; Task sched_process_free = 240;
-            Task sched_process_hang = 241; Task sched_process_wait = 242; Call sys_enter = 329; Call sys_exit = 330""",
-        "Switch": """string prev_comm = 1; int32 prev_pid = 2; int32 prev_prio = 3; int64 prev_state = 4;
-            string next_comm = 5; int32 next_pid = 6; int32 next_prio = 7""",
-        "Waking": "string comm = 1; int32 pid = 2; int32 prio = 3; int32 target_cpu = 5",
-        "Rename": "int32 pid = 1; string oldcomm = 2; string newcomm = 3",
-        "Exec": "string filename = 1; int32 pid = 2; int32 old_pid = 3",
-        "Exit": "string comm = 1; int32 pid = 2; int32 prio = 4",
-        "Fork": "string parent_comm = 1; int32 parent_pid = 2; string child_comm = 3; int32 child_pid = 4",
-        "Task": "string comm = 1; int32 pid = 2; int32 prio = 3",
-        "Call": "int64 id = 1; int64 ret = 2",
-    },
-)
-_EVENT_FIELDS = {
-    event.name: set(event.message_type.fields_by_name)
-    for event in _perfetto.Event.DESCRIPTOR.fields
-    if event.message_type
+_EVENTS: dict[str, tuple[int, tuple[str | None, ...]]] = {
+    "sched_switch": (4, ("prev_comm", "prev_pid", "prev_prio", "prev_state", "next_comm", "next_pid", "next_prio")),
+    "sched_waking": (20, ("comm", "pid", "prio", None, "target_cpu")),
+    "sched_wakeup_new": (114, ("comm", "pid", "prio", None, "target_cpu")),
+    "task_rename": (236, ("pid", "oldcomm", "newcomm")),
+    "sched_process_exec": (237, ("filename", "pid", "old_pid")),
+    "sched_process_exit": (238, ("comm", "pid", None, "prio")),
+    "sched_process_fork": (239, ("parent_comm", "parent_pid", "child_comm", "child_pid")),
+    "sched_process_free": (240, ("comm", "pid", "prio")),
+    "sched_process_hang": (241, ("comm", "pid", "prio")),
+    "sched_process_wait": (242, ("comm", "pid", "prio")),
+    "sys_enter": (329, ("id", "ret")),
+    "sys_exit": (330, ("id", "ret")),
 }
+_WIDE_FIELDS = ("prev_state", "id", "ret")  # the others have 32 bits
 
 
 class _Switch(NamedTuple):
@@ -76,9 +58,9 @@ def perfetto_packets(payloads: Iterable[bytes], process_id: Callable[[str, int],
     converter = _Converter(process_id)
     try:
         for payload in payloads:
-            yield from converter.convert(stored.KernelEvents.FromString(payload))
+            yield from converter.convert(Fields(payload))
         yield from converter.finish()
-    except (DecodeError, ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError, struct.error) as error:
         raise OtelprofError(
             f"the kernel events are damaged ({error}); convert to .json, which leaves them out"
         ) from None
@@ -92,71 +74,80 @@ class _Converter:
     cpu_count: int = 0
     switches: dict[int, list[_Switch]] = field(default_factory=lambda: defaultdict(list))
 
-    def convert(self, events: Any) -> Iterator[bytes]:
-        resource = {pair.key: pair.value for pair in Resource.FromString(events.resource).attributes}
-        host = resource["host.name"].string_value if "host.name" in resource else ""
-        pid = resource["process.pid"].int_value if "process.pid" in resource else 0
-        for thread in events.off_cpu:
-            yield from self._off_cpu(thread, self.process_id(host, pid))
-        if events.HasField("ftrace"):
-            yield from self._ftrace(events.ftrace, host)
+    def convert(self, events: Fields) -> Iterator[bytes]:
+        resource = Fields(events.data(1)).attributes(1)
+        host = resource.get("host.name", "")
+        for thread in events.repeated(2):
+            yield from self._off_cpu(Fields(thread), self.process_id(host, resource.get("process.pid", 0)))
+        for ftrace in events.repeated(3):
+            yield from self._ftrace(Fields(ftrace), host)
 
     def finish(self) -> Iterator[bytes]:
         for cpu, switches in self.switches.items():
-            events = (
-                {
-                    "timestamp": time,
-                    "pid": values[1],
-                    "sched_switch": dict(zip(_Switch._fields[1:], values, strict=True)),
-                }
-                for time, *values in _join_halves(sorted(switches))
-            )
+            joined = _join_halves(sorted(switches))
+            events = (_event("sched_switch", switch.time, switch.prev_pid, switch._asdict()) for switch in joined)
             while bundle := list(itertools.islice(events, _EVENTS_PER_BUNDLE)):
-                yield _packet(ftrace_events={"cpu": cpu, "event": bundle})
+                yield _bundle(cpu, bundle)
 
-    def _off_cpu(self, thread: Any, pid: int) -> Iterator[bytes]:
-        track = self.tracks.get((pid, thread.thread_id))
+    def _off_cpu(self, thread: Fields, pid: int) -> Iterator[bytes]:
+        tid = thread.integer(1)
+        track = self.tracks.get((pid, tid))
         if track is None:
-            parent = thread_uuid(pid, thread.thread_id)
-            track = self.tracks[pid, thread.thread_id] = _FIRST_UUID + len(self.tracks)
-            yield _packet(track_descriptor={"uuid": parent, "thread": {"pid": pid, "tid": thread.thread_id}})
-            yield _packet(track_descriptor={"uuid": track, "parent_uuid": parent, "name": "off CPU"})
+            parent = thread_uuid(pid, tid)
+            track = self.tracks[pid, tid] = _FIRST_UUID + len(self.tracks)
+            ids = Message().signed(1, pid).signed(2, tid)
+            yield _packet(_TRACK, Message().integer(1, parent).message(4, ids.encode()))
+            yield _packet(_TRACK, Message().integer(1, track).text(2, "off CPU").integer(5, parent))
+        end = Message().integer(9, _SLICE_END).integer(11, track)
         for start, duration, preempted in zip(
-            thread.start_time_unix_nano, thread.duration_nano, thread.preempted, strict=True
+            _times(thread.data(3)), thread.varints(4), thread.varints(5), strict=True
         ):
-            begin = {"name": "preempted" if preempted else "blocked", "categories": ["kernel"]}
-            yield _packet(timestamp=start, track_event={"type": _SLICE_BEGIN, "track_uuid": track, **begin})
-            yield _packet(timestamp=start + duration, track_event={"type": _SLICE_END, "track_uuid": track})
+            begin = Message().integer(9, _SLICE_BEGIN).integer(11, track).text(22, "kernel")
+            yield _packet(_TRACK_EVENT, begin.text(23, "preempted" if preempted else "blocked"), start)
+            yield _packet(_TRACK_EVENT, end, start + duration)
 
-    def _ftrace(self, ftrace: Any, host: str) -> Iterator[bytes]:
+    def _ftrace(self, ftrace: Fields, host: str) -> Iterator[bytes]:
         if not self.first_cpus:  # Perfetto names system calls by the architecture
-            yield _packet(system_info={"utsname": {"sysname": "Linux", "machine": ftrace.machine}})
+            utsname = Message().text(1, "Linux").text(4, ftrace.text(1))
+            yield _packet(_SYSTEM_INFO, Message().message(1, utsname.encode()))
         if host not in self.first_cpus:
             self.first_cpus[host] = self.cpu_count
-            self.cpu_count += ftrace.cpu_count
-        if ftrace.threads:
-            threads = [{"tid": t.id, "tgid": self.process_id(host, t.process_id)} for t in ftrace.threads]
-            yield _packet(process_tree={"threads": threads})
+            self.cpu_count += ftrace.integer(2)
+        if threads := ftrace.repeated(3):
+            tree = Message()
+            for ids in map(Fields, threads):
+                pid = self.process_id(host, ids.integer(2))
+                tree.message(2, Message().signed(1, ids.integer(1)).signed(3, pid).encode())
+            yield _packet(_PROCESS_TREE, tree)
         bundles = defaultdict(list)
-        for table in ftrace.tables:
-            for time, cpu, thread, fields in _rows(table):
+        for table in map(Fields, ftrace.repeated(4)):
+            name = table.text(1)
+            for time, cpu, thread, fields in _rows(table) if name in _EVENTS else ():
                 cpu += self.first_cpus[host]
-                if table.event == "sched_switch":
+                if name == "sched_switch":
                     self.switches[cpu].append(_Switch(time, **fields))
                 else:
-                    bundles[cpu].append({"timestamp": time, "pid": thread, table.event: fields})
+                    bundles[cpu].append(_event(name, time, thread, fields))
         for cpu, bundle in bundles.items():
-            yield _packet(ftrace_events={"cpu": cpu, "event": bundle})
+            yield _bundle(cpu, bundle)
 
 
-def _rows(table: Any) -> Iterator[tuple[int, int, int, dict[str, Any]]]:
-    """The events of a table, with the fields that Perfetto has. None, if it does not have the event."""
-    if wanted := _EVENT_FIELDS.get(table.event):
-        columns = {column.name: column.texts or column.integers for column in table.columns if column.name in wanted}
-        for time, cpu, thread, *values in zip(
-            table.time_unix_nano, table.cpu, table.thread_id, *columns.values(), strict=True
-        ):
-            yield time, cpu, thread, dict(zip(columns, values, strict=True))
+def _rows(table: Fields) -> Iterator[tuple[int, int, int, dict[str, Any]]]:
+    """The time, CPU and thread of each event of a table, and those of its fields that Perfetto has."""
+    _, wanted = _EVENTS[table.text(1)]
+    columns = {
+        column.text(1): [text.decode() for text in column.repeated(3)] or [n >> 1 ^ -(n & 1) for n in column.varints(2)]
+        for column in map(Fields, table.repeated(5))
+        if column.text(1) in wanted
+    }
+    for time, cpu, thread, *values in zip(
+        _times(table.data(2)), table.varints(3), table.varints(4), *columns.values(), strict=True
+    ):
+        yield time, cpu, thread, dict(zip(columns, values, strict=True))
+
+
+def _times(packed: bytes) -> list[int]:
+    return [time for (time,) in struct.iter_unpack("<Q", packed)]
 
 
 def _join_halves(switches: list[_Switch]) -> Iterator[_Switch]:
@@ -178,6 +169,27 @@ def _join_halves(switches: list[_Switch]) -> Iterator[_Switch]:
         yield switch
 
 
-def _packet(**contents: object) -> bytes:
-    encoded: bytes = _perfetto.Packet(trusted_packet_sequence_id=_SEQUENCE, **contents).SerializeToString()
-    return encoded
+def _event(name: str, time: int, thread: int, values: dict[str, Any]) -> bytes:
+    kind, keys = _EVENTS[name]
+    fields = Message()
+    for number, key in enumerate(keys, 1):
+        if key is None or (value := values.get(key)) is None:
+            continue
+        if isinstance(value, str):
+            fields.message(number, value.encode())
+        elif key in _WIDE_FIELDS or -(2**31) <= value < 2**31:
+            fields.signed(number, value)
+        else:
+            raise ValueError(f"{key} is out of range")
+    return Message().signed(1, time).signed(2, thread).message(kind, fields.encode()).encode()
+
+
+def _bundle(cpu: int, events: list[bytes]) -> bytes:
+    bundle = Message().signed(1, cpu)
+    for event in events:
+        bundle.message(2, event)
+    return _packet(_FTRACE_EVENTS, bundle)
+
+
+def _packet(kind: int, content: Message, time: int = 0) -> bytes:
+    return Message().integer(8, time).integer(10, _SEQUENCE).message(kind, content.encode()).encode()
