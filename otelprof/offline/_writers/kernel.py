@@ -135,7 +135,7 @@ class _Converter:
 def _rows(table: Fields) -> Iterator[tuple[int, int, int, dict[str, Any]]]:
     """The time, CPU and thread of each event of a table, and those of its fields that Perfetto has."""
     _, wanted = _EVENTS[table.text(1)]
-    columns = {
+    columns: dict[str, Any] = {
         column.text(1): [text.decode() for text in column.repeated(3)] or [n >> 1 ^ -(n & 1) for n in column.varints(2)]
         for column in map(Fields, table.repeated(5))
         if column.text(1) in wanted
