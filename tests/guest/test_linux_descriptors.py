@@ -139,6 +139,22 @@ def test_ftrace_stops_with_one_message_and_its_instance_goes(tmp_path, namespace
     until(lambda: not namespace.instances_of(pid))
 
 
+def test_ftrace_that_is_interrupted_as_it_starts_leaves_nothing(tmp_path, namespace):  # noqa: F811
+    source = """
+        from pathlib import Path
+        from types import SimpleNamespace
+        from otelprof.linux.ftrace import Ftrace
+
+        Ftrace._look_up_threads = lambda _: os.kill(os.getpid(), 2) or time.sleep(60)
+        try:
+            Ftrace(SimpleNamespace(has_network=False), Path.cwd(), syscalls=False, whole_system=False)
+        except KeyboardInterrupt:
+            print(json.dumps([os.getpid(), in_use()]))
+    """
+    (pid, left_open), _ = run(tmp_path, source, prefix=namespace.prefix)
+    assert (left_open, namespace.instances_of(pid), list(tmp_path.glob("ftrace-*"))) == ({}, [], [])
+
+
 @needs_perf
 def test_closing_the_probes_does_not_wait_for_a_tick_that_is_parked(tmp_path):
     source = """
