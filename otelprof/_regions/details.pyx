@@ -1,4 +1,4 @@
-"""Encoding the fields of a span that its fixed record does not hold, and the whole of an SDK span."""
+"""Encodes the fields of a span that its fixed record does not hold, and the whole of an SDK span."""
 
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.stdint cimport uint32_t, uint64_t
@@ -11,7 +11,7 @@ from otelprof._spool.wire cimport (
     SPAN_ATTRIBUTES, SPAN_DROPPED_ATTRIBUTES, SPAN_DROPPED_EVENTS, SPAN_DROPPED_LINKS, SPAN_END, SPAN_EVENTS,
     SPAN_FLAGS, SPAN_KIND, SPAN_LINKS, SPAN_NAME, SPAN_PARENT_ID, SPAN_START, SPAN_STATUS, SPAN_TRACE_STATE, Buffer,
     buffer_free, buffer_init, close_message, has_room, open_message, put_bytes, put_count, put_fixed32, put_fixed64,
-    put_raw, put_varint, remoteness_flags, take_bytes, varint_size, write_varint,
+    put_raw, put_varint, span_flags, take_bytes, varint_size, write_varint,
 )
 
 cdef Limits UNLIMITED = Limits()  # the SDK has applied its own
@@ -44,7 +44,7 @@ cdef bytes encode_link(context, attributes, Limits limits, Py_ssize_t dropped):
         _put_ids(&out, context)
         put_attributes(&out, 4, cleaned)
         put_count(&out, 5, dropped)
-        put_fixed32(&out, 6, remoteness_flags(context.is_remote))
+        put_fixed32(&out, 6, span_flags(context.trace_flags, context.is_remote))
         close_message(&out, start)
         return take_bytes(&out)
     finally:
@@ -52,7 +52,7 @@ cdef bytes encode_link(context, attributes, Limits limits, Py_ssize_t dropped):
 
 
 cdef void _put_ids(Buffer* out, context) except *:
-    """Spans and links both begin with these three fields."""
+    """Encodes the trace id, span id and trace state, with which both spans and links begin."""
     cdef bytes trace_id = context.trace_id.to_bytes(16, "big"), span_id = context.span_id.to_bytes(8, "big")
     put_bytes(out, 1, <const char*>trace_id, 16)
     put_bytes(out, 2, <const char*>span_id, 8)
@@ -86,7 +86,7 @@ cdef dict describe_exception(exception):
 
 
 cdef bytes encode_scope(scope):
-    """The fields of a ScopeSpans, less its spans."""
+    """Encodes the fields of a ScopeSpans, less its spans."""
     cdef dict attributes = {}
     cdef Buffer out
     if scope is None:
@@ -104,7 +104,7 @@ cdef bytes encode_scope(scope):
 
 
 cdef bytes encode_sdk_span(span, end_time, dict attributes):
-    """Adds the span's own attributes to `attributes`."""
+    """Encodes an SDK span, with `attributes` beside its own. That dict is changed."""
     cdef Buffer out
     cdef bytes field
     parent, status = span.parent, span.status
@@ -130,7 +130,7 @@ cdef bytes encode_sdk_span(span, end_time, dict attributes):
             put_raw(&out, <const char*>field, len(field))
         put_count(&out, SPAN_DROPPED_LINKS, span.dropped_links)
         put_status(&out, status.status_code.value, clean_text(status.description or ""))
-        put_fixed32(&out, SPAN_FLAGS, remoteness_flags(parent is not None and parent.is_remote))
+        put_fixed32(&out, SPAN_FLAGS, span_flags(span.context.trace_flags, parent is not None and parent.is_remote))
         return take_bytes(&out)
     finally:
         buffer_free(&out)
@@ -143,7 +143,7 @@ cdef void put_unless_set(Buffer* out, dict ours, dict theirs) noexcept:
 
 
 cdef Py_ssize_t put_each(Buffer* out, list fields, bint with_details) noexcept:
-    """Returns how many it left out."""
+    """Copies encoded fields to the buffer if details are wanted, and returns how many it left out."""
     if fields is None:
         return 0
     if not with_details:
@@ -173,7 +173,7 @@ cdef void put_readings(Buffer* out, tuple names, Readings* readings) noexcept:
 
 
 cdef inline void _put_reading(Buffer* out, str key, uint64_t value) noexcept:
-    """An integer attribute in one pass. Its key is ASCII and at most 110 characters, so each length is one byte."""
+    """Encodes an integer attribute in one pass. Its key is at most 110 ASCII characters, so each length is a byte."""
     cdef size_t key_size = PyUnicode_GET_LENGTH(key), value_size = varint_size(value)
     cdef char* at
     if has_room(out, key_size + 17):

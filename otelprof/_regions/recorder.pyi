@@ -8,6 +8,7 @@ from opentelemetry.trace import Span
 
 from otelprof._regions.probe import ThreadProbe
 from otelprof._regions.region import ProfilingRegion
+from otelprof._runtime.pipeline import Pipeline
 from otelprof._spool.ring import Ring
 
 @type_check_only
@@ -22,7 +23,7 @@ class Observer(Protocol):
 class Recorder:
     paused: bool
     terminating: bool
-    epoch_offset: int
+    pipeline: Pipeline | None
     threshold_ns: int
     sampler: Sampler | None
     follows_remote: bool
@@ -37,7 +38,9 @@ class Recorder:
     @property
     def is_open(self) -> bool: ...
     def close(self) -> None: ...
-    def mark_alive(self) -> None: ...
+    @property
+    def epoch_offset(self) -> int: ...
+    def shift_clock(self, step_ns: int) -> None: ...
     def set_limits(self, limits: SpanLimits) -> None: ...
     def select(self, selector: Callable[[str, str | None], bool] | None) -> None: ...
     def set_probe_values(self, attribute_names: Sequence[str]) -> None: ...
@@ -52,6 +55,5 @@ class Process:
     may_join: bool
     join: Callable[[], None]
     def activate(self, recorder: Recorder | None) -> None: ...
-    def watch_forks(self) -> None: ...
 
 process: Process

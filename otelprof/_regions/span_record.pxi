@@ -1,4 +1,4 @@
-# Opening and ending a span, and what that leaves in the spool. Included in span.pyx, since each calls the other.
+# Opens and ends spans, and writes them to the spool. Included in span.pyx, since each calls the other.
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
@@ -8,13 +8,15 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from otelprof._regions.attributes cimport put_attribute, put_attributes, put_text
 from otelprof._regions.details cimport Readings, put_each, put_readings, put_status, put_unless_set
 from otelprof._spool.layout cimport (
-    BUCKETS, ExemplarEntry, RegionEntry, RegionRecord, fence_stores, monotonic_ns, store_release,
+    BUCKETS, HAS_RANDOM_TRACE_ID, ExemplarEntry, RegionEntry, RegionRecord, fence_stores, monotonic_ns, store_release,
 )
 from otelprof._regions.recorder cimport Recorder
 from otelprof._spool.wire cimport (
     SPAN_ATTRIBUTES, SPAN_DROPPED_ATTRIBUTES, SPAN_DROPPED_EVENTS, SPAN_DROPPED_LINKS, SPAN_NAME, SPAN_TRACE_STATE,
     Buffer, buffer_free, buffer_init, put_count, put_raw,
 )
+
+from otelprof._spool.constants import BUCKET_BOUNDS_NS
 
 cdef extern from "Python.h":
     """
@@ -26,7 +28,7 @@ cdef extern from "Python.h":
     uint64_t thread_state_id()
 
 cdef uint64_t BUCKET_BOUNDS[BUCKETS]
-BUCKET_BOUNDS[:] = [step * 10**power for power in range(2, 11) for step in (10, 25, 50)] + [2**64 - 1]
+BUCKET_BOUNDS[:] = [*BUCKET_BOUNDS_NS, 2**64 - 1]
 
 
 cdef void enlist(Span span) noexcept:
@@ -42,6 +44,7 @@ cdef void enlist(Span span) noexcept:
     if span.parent_region is not None:
         span.parent_region.open_children += 1
     span.region.site, span.region.thread = site.blob, span.thread.blob
+    span.region.record.flags |= HAS_RANDOM_TRACE_ID if span.trace_flags & RANDOM_TRACE_ID else 0
     span.region.start = monotonic_ns() + span.epoch_offset
     if span.trace_flags & SAMPLED:
         span.slot = recorder.spool.open_slot(&span.region, site.utf8, 0 if site.blob else len(site.utf8))
@@ -72,7 +75,9 @@ cdef inline void _end_probe(Span span, Readings* readings) noexcept:
 
 
 cdef int finish(Span span, int64_t end) except -1:
-    """Ends an open span. No Python runs until its record is in the ring."""
+    """Ends the span, if it is still open. No Python runs until its record is in the ring."""
+    if span.state != OPEN:
+        return 0
     cdef Recorder recorder = span.recorder
     cdef Span parent = span.parent_region
     cdef Extras extras = span.extras
@@ -92,19 +97,21 @@ cdef int finish(Span span, int64_t end) except -1:
         parent.open_children -= 1
     if not recorder.ring.is_sealed:  # else it belongs to a parent process
         _account(span, recorder, &readings)
+    cdef bint may_be_written_later = span.marks & IS_UNDER_THRESHOLD  # even by another thread, while the observer runs
     try:
         if extras is not None and extras.observer is not None:
             observer, token = extras.observer, extras.observer_token
             extras.observer = extras.observer_token = None
             observer.end(span, token)
     finally:
-        if not span.marks & IS_UNDER_THRESHOLD:
+        if not may_be_written_later:
             span.recorder = span.thread = span.parent_region = None
         Py_DECREF(span)
     return 0
 
 
 cdef inline void _account(Span span, Recorder recorder, Readings* readings) noexcept:
+    """Adds an ended span to its name's totals, and writes it unless the sampler or the threshold leaves it out."""
     cdef RegionEntry* totals = span.site.totals
     cdef uint64_t duration = span.region.end - span.region.start
     cdef uint32_t totalled = readings.present & recorder.totalled_probes
@@ -172,7 +179,7 @@ cdef inline void _write(Span span, Recorder recorder, Readings* readings) noexce
 
 
 cdef void _put_tail(Buffer* out, Span span, Recorder recorder, Readings* readings, bint with_details) noexcept:
-    """The Span fields that neither the record nor its blobs hold."""
+    """Encodes the Span fields that neither the record nor its blobs hold."""
     cdef Extras extras = span.extras
     cdef Py_ssize_t dropped = 0 if extras is None else extras.dropped_attributes
     if span.marks & SHADOWS_OURS and with_details:
@@ -204,7 +211,7 @@ cdef void _put_tail(Buffer* out, Span span, Recorder recorder, Readings* reading
 
 
 cdef void _keep_after_all(Span span) noexcept:
-    """Someone wants the context of a region that fell under the threshold: keeps it, and so its ancestors."""
+    """Writes a region that fell under the threshold, and its ancestors, because a later span may name it as parent."""
     cdef Readings readings
     readings.present = readings.estimated = 0
     while span is not None:

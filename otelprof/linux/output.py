@@ -11,7 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span
 
 from otelprof import _notices
 from otelprof._regions.recorder import Recorder
-from otelprof._run.trace_file import KERNEL_EVENTS, LOSS
+from otelprof._run import trace_file
 from otelprof._spool.messages import Message
 from otelprof._version import VERSION
 
@@ -51,7 +51,8 @@ class Output:
 
     def store(self, count: int, kind: int, content: Message) -> None:
         """Stores an OffCpu or an Ftrace message, or counts its `count` events as lost."""
-        if not self._record(KERNEL_EVENTS, Message().data(1, self._resource).message(kind, content.encode())):
+        events = Message().data(1, self._resource).message(kind, content.encode()).encode()
+        if not self._recorder.record_field(Message().message(trace_file.KERNEL_EVENTS, events).encode()):
             self.lose(count)
 
     def send(self, name: str, thread: int, start: int, end: int, attributes: Mapping[str, int | str]) -> None:
@@ -74,8 +75,8 @@ class Output:
         self._lost += count
         now = time.monotonic_ns() + self.epoch_offset
         if self.has_file:
-            loss = Message().data(1, self._resource).fixed64(2, now).integer(3, count)
-            self._record(LOSS, loss.text(4, "kernel_buffer_full").text(5, "file").text(6, "kernel_events"))
+            loss = trace_file.loss(self._resource, now, count, "kernel_buffer_full", "file", "kernel_events")
+            self._recorder.record_field(loss)
         if self.has_network:
             self.send("kernel events lost", os.getpid(), now, now, {"otelprof.lost": count})
 
@@ -85,9 +86,6 @@ class Output:
                 f"{self._lost} kernel events were lost: the kernel's buffer filled before it was read. Reading needs "
                 "the GIL, so release it in long calls, or trace less (leave syscalls and system out of kernel=)"
             )
-
-    def _record(self, number: int, content: Message) -> bool:
-        return self._recorder.record_field(Message().message(number, content.encode()).encode())
 
 
 def packed_times(times: Sequence[int]) -> bytes:

@@ -12,6 +12,7 @@ from otelprof._errors import OtelprofError
 from otelprof._guest import forks, threads
 from otelprof._regions.probe import ThreadProbe
 from otelprof._regions.recorder import Recorder
+from otelprof._spool.constants import MAX_PROBE_VALUES
 from otelprof.linux import counters, ftrace, groups, refusals, switches
 from otelprof.linux._perf import CounterProbe, Counters
 from otelprof.linux.errors import PerfEventsError, why_not_linux
@@ -20,7 +21,6 @@ from otelprof.linux.groups import Plan
 from otelprof.linux.output import Output
 from otelprof.settings import Settings
 
-MAX_PROBE_VALUES = 32
 _PATIENCE_SECONDS = 5.0
 
 _Result = TypeVar("_Result")

@@ -8,12 +8,14 @@ import sys
 import tempfile
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from otelprof._guest.descriptors import Descriptor
 from otelprof.linux import counters
 from otelprof.linux.events import find_event
+from otelprof.offline import load
 from tests.linux.messages import stored
 from tests.support.programs import write_program
 from tests.support.receivers import spans_in
@@ -121,4 +123,5 @@ def regions_in(path):
 
 def fields_in(path):
     """The file's `kernel` and `losses`."""
-    return stored.File.FromString(path.read_bytes())
+    losses = [SimpleNamespace(count=loss.lost, item=loss.item, sink=loss.sink) for loss in load(path).losses]
+    return SimpleNamespace(kernel=stored.File.FromString(path.read_bytes()).kernel, losses=losses)

@@ -174,19 +174,21 @@ LEAKS = """
 @pytest.mark.parametrize(
     ("what", "count"), [("regions", 50_000_000), ("threads", 10_000), ("names", 1_000_000), ("sessions", 1000)]
 )
+@pytest.mark.soak
 def test_nothing_leaks(tmp_path, what, count):
     resident, objects, descriptors, threads = map(int, run_python(tmp_path, LEAKS, what, count).stdout.split())
     assert resident < 5 << 20 and objects < 900
     assert descriptors <= 1 and threads == 0  # the background thread may be looking at the run's folder
 
 
+@pytest.mark.soak
 def test_random_damage_to_a_spool_never_crashes_recovery(tmp_path):
     source = """
         import os, time
         from otelprof import ProfilingRegion, TracingSession, trace_counter
-        from otelprof._run.member import Member
+        from otelprof._run.delivery import Delivery
 
-        Member.idle = lambda self: time.sleep(60)
+        Delivery.start = lambda self: None
         session = TracingSession("run.otlp", enabled=True, buffer_size_mb=0.1)
         with ProfilingRegion("open"):
             for index in range(150):
