@@ -3,9 +3,10 @@
 import threading
 from typing import NamedTuple
 
+from otelprof._spool.messages import Message
 from otelprof.linux._switch_ring import SwitchProbe, SwitchRing
 from otelprof.linux.counters import open_switch_ring
-from otelprof.linux.output import EVENTS_PER_FIELD, Output
+from otelprof.linux.output import EVENTS_PER_FIELD, OFF_CPU, Output, packed_times
 
 ATTRIBUTES = ("sched.blocked_ns", "sched.preempted_ns", "sched.switches")
 
@@ -16,17 +17,19 @@ class _Thread(NamedTuple):
 
 
 class Switches:
+    """The rings of the threads that are followed."""
+
     def __init__(self, output: Output) -> None:
         open_switch_ring(1).close()  # so that the session says at once if it cannot work
         self._output = output
         self._threads: dict[SwitchRing, _Thread] = {}
+        self._own = threading.local()
 
     def follow_this_thread(self) -> SwitchProbe:
-        # Rings are locked memory, of which an ordinary user has about 8 MB: later threads get smaller ones.
-        ring = open_switch_ring(64 if len(self._threads) < 8 else 16 if len(self._threads) < 32 else 4)
-        name = threading.current_thread().name.encode(errors="replace").decode()
-        self._threads[ring] = _Thread(threading.get_native_id(), name)
-        return SwitchProbe(ring)
+        """The calling thread's probe. There is only one, since two rings would record each switch twice."""
+        probe: SwitchProbe = getattr(self._own, "probe", None) or self._make_probe()
+        self._own.probe = probe
+        return probe
 
     def drain(self) -> None:
         for ring, thread in self._threads.copy().items():
@@ -44,20 +47,24 @@ class Switches:
         self.drain()
 
     def abandon(self) -> None:
-        self._threads.clear()
+        """Stops without reading."""
+        for ring in list(self._threads):
+            ring.close()
+
+    def _make_probe(self) -> SwitchProbe:
+        # Rings are locked memory, of which an ordinary user has about 8 MB: later threads get smaller ones.
+        ring = open_switch_ring(64 if len(self._threads) < 8 else 16 if len(self._threads) < 32 else 4)
+        name = threading.current_thread().name.encode(errors="replace").decode()
+        self._threads[ring] = _Thread(threading.get_native_id(), name)
+        return SwitchProbe(ring)
 
     def _deliver(self, thread: _Thread, starts: list[int], durations: list[int], preempted: list[bool]) -> None:
         if self._output.has_file:
             for first in range(0, len(starts), EVENTS_PER_FIELD):
                 part = slice(first, first + EVENTS_PER_FIELD)
-                off_cpu = {
-                    "thread_id": thread.id,
-                    "thread_name": thread.name,
-                    "start_time_unix_nano": starts[part],
-                    "duration_nano": durations[part],
-                    "preempted": preempted[part],
-                }
-                self._output.store(len(starts[part]), off_cpu=[off_cpu])
+                off_cpu = Message().integer(1, thread.id).text(2, thread.name).data(3, packed_times(starts[part]))
+                off_cpu.varints(4, durations[part]).varints(5, preempted[part])
+                self._output.store(len(starts[part]), OFF_CPU, off_cpu)
         if self._output.has_network:
             attributes = {"thread.name": thread.name}
             for start, duration, runnable in zip(starts, durations, preempted, strict=True):

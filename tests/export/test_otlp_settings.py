@@ -1,22 +1,20 @@
 """The OTEL_EXPORTER_OTLP_* variables, against the specification and beside the official exporters."""
 
-import datetime
 import importlib
-import ipaddress
 import warnings
+from contextlib import closing
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from otelprof._export.otlp import open_transport, resolve_config, spans_wanted
 from otelprof._export.otlp.transport import Verdict
-from tests.export.batches import deliver
-from tests.support.receivers import Tls, receiver
+from tests.export.batches import batch, deliver
+from tests.support.certificates import make_identities
+from tests.support.proxies import tunnel
+from tests.support.receivers import Reply, Tls, receiver
 
 
 @pytest.fixture
@@ -81,23 +79,7 @@ def test_compressions_that_the_official_grpc_exporter_lacks(collector, setenv, c
 
 @pytest.fixture(scope="module")
 def identities(tmp_path_factory):
-    """Self-signed certificates for 127.0.0.1: by name, the certificate's file and the key's."""
-    folder, files = tmp_path_factory.mktemp("tls"), {}
-    now = datetime.datetime.now(datetime.timezone.utc)
-    for name in ("server", "client"):
-        key = ec.generate_private_key(ec.SECP256R1())
-        subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-        day = datetime.timedelta(days=1)
-        builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-        address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-        certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
-        files[name] = folder / f"{name}.crt", folder / f"{name}.key"
-        pem = serialization.Encoding.PEM
-        files[name][0].write_bytes(certificate.public_bytes(pem))
-        files[name][1].write_bytes(
-            key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-        )
-    return files
+    return make_identities(tmp_path_factory.mktemp("tls"))
 
 
 @pytest.mark.parametrize("prefix", ["", "TRACES_"])
@@ -136,6 +118,36 @@ def test_http_goes_through_the_proxy_of_the_environment(http_collector, setenv, 
         monkeypatch.setenv("http_proxy", proxy.url)
         assert deliver() == ({}, None)
     assert [request.path for request in proxy.requests] == [f"{http_collector.url}/v1/traces"]
+
+
+@pytest.mark.parametrize("is_secure", [False, True], ids=["http proxy", "https proxy"])
+def test_https_goes_through_one_tunnel(setenv, monkeypatch, identities, is_secure):
+    tls = Tls(*identities["server"])
+    with receiver(tls=tls) as collector, tunnel(collector.port, tls if is_secure else None) as proxy:
+        monkeypatch.setenv("no_proxy", "none.invalid")
+        monkeypatch.setenv("https_proxy", proxy.url)
+        setenv(ENDPOINT=collector.url, CERTIFICATE=tls.certificate)
+        with closing(open_transport(resolve_config("traces", None))) as transport:
+            assert [transport.send(batch([100_000])[0], 30).verdict for _ in range(2)] == [Verdict.ACCEPTED] * 2
+    assert proxy.targets == [f"127.0.0.1:{collector.port}"]
+    assert len(collector.spans()) == 2
+
+
+def test_https_checks_the_servers_name(setenv, identities):
+    with receiver(tls=Tls(*identities["server"])) as collector:
+        setenv(ENDPOINT=f"https://localhost:{collector.port}", CERTIFICATE=identities["server"][0])
+        lost, trouble = deliver(seconds=1)
+    assert (lost, collector.requests) == ({"unreachable": 3}, [])
+    assert "not valid for 'localhost'" in trouble
+
+
+def test_https_trusts_the_bundle_that_requests_is_given(setenv, monkeypatch, identities):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(identities["server"][0]))
+    with receiver(
+        tls=Tls(*identities["server"]), otherwise=Reply(headers={"Connection": "close"}, rejected=1)
+    ) as closer:
+        setenv(ENDPOINT=closer.url)
+        assert deliver()[0] == {"rejected": 1}, "the body is read though the connection is closing"
 
 
 def test_the_transports_carry_metrics_too(collector):

@@ -12,10 +12,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from otelprof._guest.descriptors import Descriptor
 from otelprof.linux import counters
 from otelprof.linux.events import find_event
-from otelprof.linux.messages import stored
 from otelprof.offline import load
+from tests.linux.messages import stored
 from tests.support.programs import write_program
 from tests.support.receivers import spans_in
 from tests.support.tools import ROOT, program
@@ -72,7 +73,7 @@ def scripted_descriptor(*readings):
     source, sink = os.pipe()
     os.write(sink, b"".join(readings))
     os.close(sink)
-    return source
+    return Descriptor(source)
 
 
 def as_ordinary_user(folder):
