@@ -31,8 +31,10 @@ cdef extern from "<dirent.h>" nogil:
     #define set_mark(fd) 0
     #define has_mark(fd) 0
     #endif
+    #define set_errno(code) (errno = (code))
     #define next_serial(p) __atomic_add_fetch(p, 1, __ATOMIC_RELAXED)
     """
+    void set_errno(int)
     bint set_mark(int)
     bint has_mark(int)
     bint keep_from_children(void*)
@@ -189,7 +191,7 @@ cdef class Descriptor:
         return self.number >= 0 and _entries[self.number].serial == self.serial and _is_unchanged(self.number)
 
     cdef int _take(self, int number) noexcept nogil:
-        global errno, _end_of_entries
+        global _end_of_entries
         cdef struct_stat status
         cdef rlimit limit
         if number < 0 or fstat(number, &status) != 0:
@@ -201,7 +203,7 @@ cdef class Descriptor:
             number = high
         if number >= MAX_NUMBER:
             unistd.close(number)
-            errno = EMFILE
+            set_errno(EMFILE)
             return -1
         self.device, self.inode, self.serial = status.st_dev, status.st_ino, next_serial(&_serials)
         _entries[number] = Entry(self.serial, _identity(&status))

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from otelprof._runtime.providers import Providers
     from otelprof.linux.probes import LinuxProbes
 
+_PROBES_SECONDS = 1.0  # for another thread's tick to end, however short close_timeout is
 _CLOCK_STEP_NS = 10**9
 _LOSS_PATIENCE_SECONDS = 60  # a short job hears of its losses once, at the end; a service must not wait for that
 _TICKS_BEFORE_COMPLAINING = 5  # one fails whenever the program closes a descriptor that it is using
@@ -100,7 +101,7 @@ class Pipeline:
             return self.is_closed
         deadline = Deadline(seconds)
         if self._probes:
-            self._probes.tick()
+            self._probes.tick(seconds)
         return self.delivery.flush(deadline) & self.metrics.flush(deadline)
 
     def request_flush(self) -> None:
@@ -211,7 +212,7 @@ class Pipeline:
     def _close_sources(self) -> None:
         self._backends.close()
         if self._probes:
-            self._probes.close()
+            self._probes.close(max(self._close_timeout, _PROBES_SECONDS))
 
     def _prepare_for_sudden_end(self) -> None:
         began = time.monotonic()

@@ -52,7 +52,9 @@ def test_a_burst_of_200_000_at_the_defaults_loses_none(tmp_path, collector, thre
 
 
 @pytest.mark.parametrize("fault", ["closed", "silent", "unavailable", "throttling"])
-def test_a_failing_collector_delays_exit_by_one_deadline_with_one_message(tmp_path, collector, fault):
+def test_a_failing_collector_delays_exit_by_one_deadline_with_one_message(
+    tmp_path, collector, fault, default_spool_dir
+):
     collector.otherwise = {"silent": SILENCE, "throttling": Reply(429, retry_after=200)}.get(fault, Reply(503))
     if fault == "closed":
         collector.stop()
@@ -65,7 +67,7 @@ def test_a_failing_collector_delays_exit_by_one_deadline_with_one_message(tmp_pa
     assert "30000" in message.replace(",", "") and collector.url in message
 
 
-def test_regions_go_on_when_a_silent_collector_has_filled_the_buffer(tmp_path, http_collector):
+def test_regions_go_on_when_a_silent_collector_has_filled_the_buffer(tmp_path, http_collector, default_spool_dir):
     http_collector.otherwise = SILENCE
     counts, _, _ = run_regions(tmp_path, 300_000, OTELPROF_BUFFER_SIZE_MB="0.1", OTELPROF_CLOSE_TIMEOUT="0")
     assert counts == [300_000, 0, 300_000]

@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry import metrics as api
@@ -51,6 +52,8 @@ def start_metrics(monkeypatch, totals):
     def start(leader=True, **settings):
         made = metrics.Metrics(resolve(**settings), resource=lambda: resource, read_totals=lambda: totals, run_id="run")
         started.append(made)
+        pipeline = SimpleNamespace(metrics=made, member=SimpleNamespace(totals=lambda: totals))
+        monkeypatch.setattr(metrics, "current_pipeline", lambda: pipeline)
         made.tick(leader)
         return made
 
