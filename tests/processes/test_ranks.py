@@ -62,7 +62,7 @@ def test_the_rank_comes_from_the_innermost_launcher(launch, text, expected):
     [
         ("PMIX_RANK=0", "/out/run.otlp", "/out/run.0.otlp"),
         ("PALS_RANKID=3", "/out/{rank}/run.otlp", "/out/3/run.otlp"),
-        ("PALS_RANKID=3", "/out/{pid}.otlp", f"/out/{os.getpid()}.otlp"),
+        ("PALS_RANKID=3", "/out/{pid}.otlp", "/out/{pid}.otlp"),
         ("PALS_RANKID=3", "/out.d/metrics", "/out.d/metrics.3"),
         ("PMI_RANK=0 PMI_SIZE=1", "/out/run.otlp", "/out/run.otlp"),
         (BATCH_SCRIPT, "/out/run.otlp", "/out/run.otlp"),
@@ -72,7 +72,7 @@ def test_ranks_never_share_a_file(launch, text, given, expected):
     launch(text)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert expand(given) == expected
+        assert expand(given) == expected.format(pid=os.getpid())
 
 
 PROGRAM = """

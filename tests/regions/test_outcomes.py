@@ -35,7 +35,7 @@ def group(*members):
         (group(group(group(KeyboardInterrupt())), asyncio.CancelledError()), {"unfinished", "cancelled"}),
         (group(SystemExit(), GeneratorExit()), set()),
     ],
-    ids=repr,
+    ids=lambda value: repr(sorted(value) if isinstance(value, set) else value),
 )
 def test_every_member_of_a_group_counts(exception, expected):
     with capture() as captured, pytest.raises(BaseException) as raised, ProfilingRegion("region"):
