@@ -20,6 +20,7 @@ else:
     _spec.loader.exec_module(_thread)
 
 POLL_SECONDS = 0.001
+_LONGEST_POLL_SECONDS = 0.02  # many processes that poll fast would starve the one that they wait for
 
 RLock = _thread.RLock
 get_ident = _thread.get_ident
@@ -83,9 +84,9 @@ def sleep(seconds: float) -> None:
 
 def wait_until(is_done: Callable[[], object], seconds: float) -> bool:
     """Polls, which needs no lock and so is safe wherever the thread was interrupted. Returns whether it is done."""
-    give_up = time.monotonic() + seconds
+    began = time.monotonic()
     while not is_done():
-        if time.monotonic() >= give_up:
+        if (waited := time.monotonic() - began) >= seconds:
             return False
-        sleep(POLL_SECONDS)
+        sleep(min(POLL_SECONDS + waited / 20, _LONGEST_POLL_SECONDS, seconds - waited))
     return True

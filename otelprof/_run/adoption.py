@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -35,8 +35,10 @@ class Claim:
 class Adoptions:
     """The dead processes' spools that this process delivers for one run. Used by one thread at a time."""
 
-    def __init__(self, run: Run, output: Output | None, senders: Sequence[Sender]) -> None:
-        self.run = run
+    def __init__(
+        self, run: Run, output: Output | None, senders: Sequence[Sender], *, is_earlier_run: bool = False
+    ) -> None:
+        self.run, self._is_earlier_run = run, is_earlier_run
         self.claims: list[Claim] = []
         self.left_alone: set[str] = set()
         self._output, self._senders = output, senders
@@ -54,13 +56,12 @@ class Adoptions:
                     self._output.drain(claim.ring)
                 self.claims.append(claim)
                 for sender in self._senders:
-                    sender.adopted.append(claim.ring)
-                    sender.wake()
+                    sender.adopt(claim.ring, keeps_if_refused=self._is_earlier_run)
         return False
 
-    def orphans(self) -> list[str]:
+    def orphans(self) -> Iterator[str]:
         known = self.left_alone | {claim.name for claim in self.claims}
-        return [name for name in self.run.spools() if name not in known and not self.run.is_held(name)]
+        return (name for name in self.run.spools() if name not in known and not self.run.is_held(name))
 
     def is_delivered(self, claim: Claim) -> bool:
         return not any(sender.is_behind(claim.ring) for sender in self._senders)
@@ -85,10 +86,13 @@ class Adoptions:
         totals = settle(claim.ring, self._senders, keep_backlog=True)
         self._note_losses(claim, totals)
         self._append_losses()
-        self.left_alone.add(claim.name)
-        self.release([claim])
-        sink = totals.sinks["otlp"]
-        return sink.recorded - sink.exported - sum(sink.dropped.values())
+        self.leave_alone([claim])
+        return totals.sinks["otlp"].waiting
+
+    def leave_alone(self, claims: Sequence[Claim]) -> None:
+        """Releases them, and does not adopt them again."""
+        self.left_alone.update(claim.name for claim in claims)
+        self.release(claims)
 
     def release(self, claims: Sequence[Claim]) -> None:
         """Leaves them to another process."""
@@ -98,7 +102,7 @@ class Adoptions:
             if claim in self.claims:
                 self.claims.remove(claim)
                 for sender in self._senders:
-                    sender.adopted.remove(claim.ring)
+                    sender.let_go(claim.ring)
 
     def _claim(self, name: str) -> Claim | None:
         try:

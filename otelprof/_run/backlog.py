@@ -10,7 +10,7 @@ from otelprof._run.adoption import Adoptions
 from otelprof._run.plan import Plan
 from otelprof._run.run import Run, RunIsLocked, runs_in
 from otelprof._run.sender import Sender
-from otelprof._spool.ring import FILE
+from otelprof._spool.ring import FILE, OTLP
 
 # In a rolling restart the old process ends after the new one has begun, so the search is repeated, ever more rarely.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
@@ -30,11 +30,16 @@ class Backlog:
         if self._current is None and time.monotonic() >= self._search_at:
             self._current = self._find()
             if self._current is None:
-                self._search_at = time.monotonic() + self._pause
-                self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+                self._search_later()
         if self._current is None:
             return False
         plan, adoptions = self._current
+        if any(claim.ring in self._sender.refused for claim in adoptions.claims):
+            cause = self._sender.cause_of_loss
+            _notices.report(f"an earlier run's spans go on waiting in {plan.root}, as {cause}", key="backlog")
+            self.release()
+            self._search_later()
+            return False
         some_wait = adoptions.adopt()
         try:
             self._retire_delivered(plan, adoptions, is_all=not some_wait)
@@ -49,11 +54,15 @@ class Backlog:
             adoptions.run.close()
         self._current = None
 
+    def _search_later(self) -> None:
+        self._search_at = time.monotonic() + self._pause
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+
     def _find(self) -> tuple[Plan, Adoptions] | None:
         with suppress(OSError):
             for run in runs_in(Path(self._plan.root or "")):
                 if plan := self._plan_if_waiting(run):
-                    return plan, Adoptions(run, None, [self._sender])
+                    return plan, Adoptions(run, None, [self._sender], is_earlier_run=True)
                 run.close()
         return None
 
@@ -73,7 +82,11 @@ class Backlog:
 
     def _retire_delivered(self, plan: Plan, adoptions: Adoptions, *, is_all: bool) -> None:
         run = adoptions.run
-        delivered = [claim for claim in adoptions.claims if adoptions.is_delivered(claim)]
+        delivered = [
+            claim
+            for claim in adoptions.claims
+            if claim.ring.cursor(OTLP) >= claim.ring.head or not claim.ring.feeds(OTLP)
+        ]
         if adoptions.claims and not delivered:
             return
         with run.locked(0):
@@ -81,8 +94,7 @@ class Backlog:
             unwritten = [
                 each for each in delivered if each.ring.feeds(FILE) and each.ring.cursor(FILE) < each.ring.head
             ]
-            adoptions.left_alone.update(claim.name for claim in unwritten)
-            adoptions.release(unwritten)
+            adoptions.leave_alone(unwritten)
             adoptions.retire([claim for claim in delivered if claim not in unwritten])
             if adoptions.claims or not is_all:
                 return

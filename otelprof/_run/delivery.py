@@ -15,7 +15,8 @@ from otelprof._run.backlog import Backlog
 from otelprof._run.member import Member
 from otelprof._run.output import Output
 from otelprof._run.plan import Plan
-from otelprof._run.run import LEDGER, Run, RunIsLocked
+from otelprof._run.retention import KEEP_BYTES
+from otelprof._run.run import LEDGER, PATIENCE_SECONDS, Run, RunIsLocked
 from otelprof._run.sender import Sender
 from otelprof._run.sinks import Deadline, SpanSink
 from otelprof._run.totals import Totals
@@ -45,6 +46,7 @@ class Delivery:
         self._adoptions = Adoptions(run, self.output, self._senders) if run else None
         self._backlog = next((Backlog(plan, s) for s in self._senders if self._keeps_backlog and s.index == OTLP), None)
         self._adopting = threads.RLock()
+        self._lock_trouble: RunIsLocked | None = None
         self._flushes_seen = self._lost_at_flush = self._waiting = 0
 
     def start(self) -> None:
@@ -68,9 +70,9 @@ class Delivery:
         try:
             if self._ring.is_sealed:
                 return
-            # While a sink is down, the dead must not pile up in shared memory: the oldest go.
+            # While a sink is down, the dead must not pile up without end: the oldest go.
             is_stuck = adoptions.adopt() and any(sender.is_retrying() for sender in self._senders)
-            oldest = adoptions.claims[: MAX_CLAIMS // 2] if is_stuck else []
+            oldest = adoptions.claims[: MAX_CLAIMS // 2] if is_stuck and not self._has_room(adoptions.run) else []
             if done := [claim for claim in adoptions.claims if claim in oldest or adoptions.is_delivered(claim)]:
                 with suppress(RunIsLocked), adoptions.run.locked(0):
                     adoptions.retire(done)
@@ -122,12 +124,17 @@ class Delivery:
             return False
         self.pause_sending(seconds)
         with self._adopting:
-            # Under the lock, so that the peer cannot leave unaware. One that keeps the lock is alive enough.
-            with suppress(RunIsLocked), adoptions.run.locked():
-                if not self._live_peers():
+            try:
+                with adoptions.run.locked():  # so that the peer cannot leave unaware
+                    if not self._live_peers():
+                        return False
+                    self._let_go(adoptions, member.own)
+            except RunIsLocked:
+                if not adoptions.run.has_open_session():  # the peers may all be leaving too
                     return False
                 self._let_go(adoptions, member.own)
-            self._let_go(adoptions, member.own)
+        for sender in self._senders:
+            sender.hurry(0)
         return True
 
     def finish(self, seconds: float) -> None:
@@ -136,7 +143,7 @@ class Delivery:
             sender.hurry(seconds)
         awaited = self._ask_peers_to_flush() if self._member.is_session else {}
         peers_deadline, sinks_deadline = Deadline(_PEER_SECONDS), Deadline(seconds)
-        with self._adopting, suppress(RunIsLocked):
+        with self._adopting:
             while True:
                 live = self._live_peers() if awaited else ()
                 awaited = {
@@ -158,21 +165,19 @@ class Delivery:
                 self.output.append(fields)
             self._report(totals, {})
             return member.is_first
-        run = adoptions.run
         with self._adopting:
-            try:
-                while True:
-                    with run.locked():
-                        if not adoptions.orphans():
-                            return self._sign_out(adoptions, member.own)
-                    threads.wait_until(lambda: not self._deliver_a_step(), float("inf"))
-            except RunIsLocked as error:
-                if not self._live_peers():  # else one of them archives this spool
-                    _notices.report(f"{error} Afterwards, `otelprof recover` finishes the run")
+            if (is_last := self._try_to_sign_out(adoptions, member.own)) is None:
                 threads.wait_until(lambda: not self._is_busy(self._ring), float("inf"))
                 self._let_go(adoptions, member.own)
-                self._report(member.totals(), run.read_archive().reported)
-                return False
+                adoptions.left_alone.add(member.own.name)
+                self._report(member.totals(), adoptions.run.read_archive().reported)
+            # Each process lets go of its spool before it looks for others, so the last to do so knows that it is.
+            if is_last or self._live_peers() or not (is_last is None or any(adoptions.orphans())):
+                return bool(is_last)
+            self._deliver_all()
+            if is_last is None:
+                _notices.report(f"{self._lock_trouble} Afterwards, `otelprof recover` finishes the run")
+            return True
 
     def release(self, seconds: float) -> None:
         """Stops the threads, and closes the sinks and the file."""
@@ -206,8 +211,6 @@ class Delivery:
         self._member.final = self._member.final or self._member.totals()
         adoptions.release([own, *adoptions.claims])
         self._member.give_up_roles()
-        for sender in self._senders:
-            sender.hurry(0)
 
     def _live_peers(self) -> list[str]:
         if not (self._adoptions and self._member.own):
@@ -235,9 +238,35 @@ class Delivery:
         if adoptions:
             some_wait = adoptions.adopt()
             if done := [claim for claim in adoptions.claims if not self._is_busy(claim.ring)]:
-                with adoptions.run.locked():
-                    self._retire_or_keep(adoptions, done)
+                try:
+                    with adoptions.run.locked(self._patience()):
+                        self._retire_or_keep(adoptions, done)
+                except RunIsLocked as error:
+                    self._lock_trouble = error
+                    adoptions.leave_alone(done)
         return some_wait or self._is_busy(self._ring) or bool(adoptions and adoptions.claims)
+
+    def _deliver_all(self) -> None:
+        threads.wait_until(lambda: not self._deliver_a_step(), float("inf"))
+
+    def _patience(self) -> float:
+        """A stopped holder of the run's lock is waited for only once."""
+        return 0 if self._lock_trouble else PATIENCE_SECONDS
+
+    def _has_room(self, run: Run) -> bool:
+        return self._keeps_backlog and sum(map(run.bytes_of, run.spools())) <= KEEP_BYTES
+
+    def _try_to_sign_out(self, adoptions: Adoptions, own: Claim) -> bool | None:
+        """Returns whether this was the last process; or None, if the run's lock cannot be had."""
+        try:
+            while True:
+                with adoptions.run.locked(self._patience()):
+                    if not any(adoptions.orphans()):
+                        return self._sign_out(adoptions, own)
+                self._deliver_all()
+        except RunIsLocked as error:
+            self._lock_trouble = error
+            return None
 
     def _retire_or_keep(self, adoptions: Adoptions, claims: list[Claim]) -> None:
         kept = [

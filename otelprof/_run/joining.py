@@ -66,7 +66,7 @@ def make_way(run: Run, plan: Plan) -> bool:
     return True
 
 
-def revive(plan: Plan) -> Plan:
+def _revive(plan: Plan) -> Plan:
     """The plan for a child that finds its run's folder gone, as a daemon that outlives its parent's session does."""
     if not plan.output:
         return plan
@@ -77,10 +77,22 @@ def revive(plan: Plan) -> Plan:
         return dataclasses.replace(plan, supervisor=plan.supervisor or ancestry.identify(os.getppid()))
     if not trace_file.needs_conversion(plan.output) or not Path(plan.output).exists():
         raise RunIsOver
-    late = dataclasses.replace(plan, output=with_tag(plan.output, str(os.getpid())))
-    _notices.report(f"{plan.output} was finished before this process began to record, so it writes {late.output}")
-    begin_output(late)
-    return late
+    return dataclasses.replace(plan, output=with_tag(plan.output, str(os.getpid())))
+
+
+def begin_again(run: Run, plan: Plan) -> None:
+    """Gives a folder with no plan its run back, for a child. Of several that try at once, the first has its way."""
+    revived = _revive(plan)
+    is_new_file = revived.output is not None and revived.output != plan.output
+    if is_new_file:
+        begin_output(revived)
+    if not run.offer_plan(revived):
+        if is_new_file:
+            trace_file.remove(revived.output or "")
+    elif is_new_file:
+        _notices.report(
+            f"{plan.output} was finished before this process began to record, so it writes {revived.output}"
+        )
 
 
 def begin_output(plan: Plan) -> None:

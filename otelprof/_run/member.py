@@ -18,7 +18,7 @@ from otelprof._run.totals import MAX_NAMES, Totals
 from otelprof._spool.ring import Ring
 from otelprof._spool.spool import Spool
 
-# A child needs the folder's lock only to begin its run again, and is then in the middle of a region.
+# A child is in the middle of a region, and waits only if its run's folder is being removed at that moment.
 _CHILDS_PATIENCE_SECONDS = 0.02
 
 
@@ -58,9 +58,13 @@ class Member:
 
     def try_to_lead(self) -> bool:
         if not self.is_leader and self.run:
-            with suppress(FileNotFoundError):  # the folder was deleted
-                self._leader_lock = self._leader_lock or self.run.lock(LEADER, create=True)
-            self.is_leader = self._leader_lock is None or self._leader_lock.take()
+            try:
+                lock = self.run.lock(LEADER, create=True)
+            except FileNotFoundError:  # the folder was deleted
+                self.is_leader = True
+            else:
+                self.is_leader = lock.take()
+                self._leader_lock = lock if self.is_leader else None
         return self.is_leader or self.run is None
 
     def totals(self, *, with_metrics: bool = True) -> Totals:
@@ -118,18 +122,22 @@ class Member:
         self._leave_folder()
         run = self.run = joining.open_folder(path)
         try:
-            if not joining.plan_to_join(run, self.plan, is_child=self._is_child):
+            if self._is_child and run.read(PLAN) is None:
+                if run.is_ending():
+                    return False
+                joining.begin_again(run, self.plan)
+            elif not joining.plan_to_join(run, self.plan, is_child=self._is_child):
                 with run.locked(0):
                     if not run.is_at(path):
                         return False
                     if not joining.plan_to_join(run, self.plan, is_child=self._is_child):
-                        if not joining.make_way(run, self.plan):
-                            self._begin(run)
-                            return True
-                        return self._try_to_join(path)
+                        if joining.make_way(run, self.plan) or self._is_child:
+                            return self._try_to_join(path)
+                        self._begin(run)
+                        return True
             found = run.read_plan()
             self._add_spool(run)
-            if found is None or run.read_plan() != found or not run.is_at(path):
+            if found is None or run.read_plan() != found or run.is_ending() or not run.is_at(path):
                 return False
         except (RunIsLocked, ValueError):
             return False
@@ -144,11 +152,9 @@ class Member:
 
     def _begin(self, run: Run) -> None:
         """Under the lock, in a folder with no plan. The plan comes last, as others join as soon as they see it."""
-        if self._is_child:
-            self.plan = joining.revive(self.plan)
-        else:
-            self.is_first = True
-            joining.begin_output(self.plan)
+        self.is_first = True
+        run.cancel_end()
+        joining.begin_output(self.plan)
         self._add_spool(run)
         run.write_plan(self.plan)
 

@@ -55,6 +55,7 @@ cdef struct Extent:
 
 cdef struct Lock:
     int fd
+    int stamp_at  # where in the ledger each holder notes the time of its turn
     bint is_held
     bint is_stalled  # its holder made no progress last time, so it is not waited for again
 
@@ -99,6 +100,7 @@ cdef class Output(Drain):
         self.header, self.header_data, self.header_size = header, header, len(header)
         self.run_id, self.run_id_data, self.run_id_size = run_id, run_id, len(run_id)
         self.had_header = file is not None and fstat(file.get(), &status) == 0 and status.st_size > 0
+        self.file_lock.stamp_at, self.ledger_lock.stamp_at = sizeof(Extent), sizeof(Extent) + sizeof(int64_t)
         batch_init(&self.batch)
         self.mutex = PyThread_allocate_lock()
         if self.mutex == NULL:
@@ -115,23 +117,26 @@ cdef class Output(Drain):
         return last
 
     cdef bint _wait_for(self, Lock* lock) noexcept nogil:
-        """Takes a lock, unless its holder lets the file stand still."""
-        cdef int64_t since = 0, size = -1, patience
+        """Takes a lock, unless one holder keeps it without writing."""
+        cdef int64_t since = monotonic_ns(), stamp = 0, last_stamp = 0, patience
         cdef struct_stat status
         cdef Extent last
         while not _try_lock(lock):
             if errno != EAGAIN or fstat(self.file_lock.fd, &status) != 0:
                 return False
-            if status.st_size != size:
-                size, since = status.st_size, monotonic_ns()
+            pread(self.ledger_lock.fd, &stamp, sizeof(stamp), lock.stamp_at)
+            if stamp != last_stamp:
+                last_stamp, since = stamp, monotonic_ns()
             last = self._last_extent()
             patience = 0 if lock.is_stalled else STALL_MILLISECONDS
-            if last.start < size < last.end and not (last.flags & BYPASSED and lock == &self.file_lock):
+            if last.start < status.st_size < last.end and not (last.flags & BYPASSED and lock == &self.file_lock):
                 patience = SLOW_DISK_MILLISECONDS
             if monotonic_ns() - since >= patience * 1000000:
                 lock.is_stalled = True
                 return False
             usleep(POLL_MICROSECONDS)
+        stamp = monotonic_ns()
+        pwrite(self.ledger_lock.fd, &stamp, sizeof(stamp), lock.stamp_at)
         return True
 
     cdef int _take_turn(self, int64_t* size) noexcept nogil:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from otelprof import _notices
 from otelprof._run import ancestry, trace_file
+from otelprof._run.archive import totals_of
 from otelprof._run.run import CONVERSION, Run, ages_in
 
 KEEP_DAYS = 7
@@ -13,7 +14,8 @@ _BEGINNING_SECONDS = 60  # a folder with no plan may be a run's that is just beg
 
 
 def sweep(root: Path) -> None:
-    kept_bytes = removed = 0
+    """Goes from the newest run to the oldest, so that the oldest spools are those past the limit of size."""
+    kept_bytes = removed = spans = 0
     for age, path in sorted(ages_in(root)):
         with suppress(OSError):
             is_old = age > KEEP_DAYS * 86400
@@ -25,19 +27,21 @@ def sweep(root: Path) -> None:
                 if _is_in_use(run, age):
                     continue
                 with run.locked(0):
-                    spools = run.spools()
-                    kept_bytes += sum(512 * (path / name).lstat().st_blocks for name in spools)
                     if not run.is_at(path) or _is_in_use(run, age):
                         continue
-                    if is_old or (kept_bytes > KEEP_BYTES and spools):
-                        removed += bool(spools)
+                    for name in sorted(run.spools(), key=lambda name: -(path / name).stat().st_mtime):
+                        kept_bytes += run.bytes_of(name)
+                        if is_old or kept_bytes > KEEP_BYTES:
+                            removed, spans = removed + 1, spans + _count_waiting(run, name)
+                            run.unlink(name)
+                    if is_old:
                         run.remove()
                     else:
                         remove_if_finished(run)
     if removed:
         _notices.report(
-            f"removed the spools of {removed} dead run(s) from {root}: they are kept for {KEEP_DAYS} days, up to "
-            f"{KEEP_BYTES >> 20} MB. Run `otelprof recover` after a crash to deliver their spans"
+            f"removed {removed} spool(s) of dead runs from {root}, with {spans} undelivered spans: they are kept for "
+            f"{KEEP_DAYS} days, up to {KEEP_BYTES >> 20} MB. Run `otelprof recover` after a crash to deliver them"
         )
 
 
@@ -53,6 +57,13 @@ def remove_if_finished(run: Run) -> None:
         if plan:
             trace_file.remove_if_converted(plan)
         run.remove()
+
+
+def _count_waiting(run: Run, name: str) -> int:
+    spool = run.read_spool(name)
+    return (
+        max((sink.waiting for sink in totals_of(spool, with_metrics=False).sinks.values()), default=0) if spool else 0
+    )
 
 
 def _is_in_use(run: Run, age: float) -> bool:

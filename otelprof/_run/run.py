@@ -3,12 +3,13 @@
 Everything is reached through the folder's descriptor, because a later run with the same key renames the folder.
 """
 
+import errno
 import os
 import shutil
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from otelprof import _notices
@@ -28,6 +29,7 @@ SPOOL_SUFFIX, SESSION_SUFFIX, LOSS_SUFFIX = ".spool", ".session", ".loss"
 PATIENCE_SECONDS = 1.0
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_ENDED_PLAN = "plan.ended"
 _READINGS = 20
 
 
@@ -40,8 +42,8 @@ class Run:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._folder = Descriptor.open(path, _FOLDER_FLAGS)
-        self._folder.reopen_from(path, _FOLDER_FLAGS)
+        self._descriptor = Descriptor.open(path, _FOLDER_FLAGS)
+        self._descriptor.reopen_from(path, _FOLDER_FLAGS)
         self._opened: weakref.WeakValueDictionary[int, Descriptor] = weakref.WeakValueDictionary()
         self._last_archive = b""
         self._is_archive_stale = False
@@ -56,16 +58,18 @@ class Run:
         for reference in self._opened.valuerefs():
             if file := reference():
                 FileLock(file).close()
-        self._folder.close()
+        self._descriptor.close()
 
     @contextmanager
     def locked(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
         """Guards beginning and ending the run, leaving it, and writing the archive. It does not nest."""
-        with self.lock(".") as lock:
-            archive = self.read(ARCHIVE) if patience else None
-            while not lock.take(patience):
-                if not patience or archive == (archive := self.read(ARCHIVE)):  # else others are leaving, in turn
-                    raise RunIsLocked(f"another process is holding the lock on {self.path}; is it stopped?")
+        with ExitStack() as held:
+            with suppress(FileNotFoundError):  # the folder is gone, and nobody else can reach it
+                lock, turn = held.enter_context(self.lock(".")), self._latest_turn()
+                while not lock.take(patience):
+                    if not patience or turn == (turn := self._latest_turn()):
+                        raise RunIsLocked(f"another process is holding the lock on {self.path}; is it stopped?")
+                os.utime(PLAN, dir_fd=self._folder.fileno())
             yield
 
     def lock(self, name: str, *, create: bool = False) -> FileLock:
@@ -87,7 +91,7 @@ class Run:
         return file
 
     def has(self, name: str) -> bool:
-        return os.access(name, os.F_OK, dir_fd=self._folder.fileno())
+        return self._descriptor.is_open and os.access(name, os.F_OK, dir_fd=self._folder.fileno())
 
     def read(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError), self.open(name) as file, open(file.fileno(), "rb", closefd=False) as stream:
@@ -143,6 +147,23 @@ class Run:
     def write_plan(self, plan: Plan) -> None:
         self.write(PLAN, plan.to_json().encode())
 
+    def offer_plan(self, plan: Plan) -> bool:
+        """Writes the plan unless there is one, with no lock. Returns whether it did."""
+        draft, folder = f"plan.{os.urandom(4).hex()}", self._folder.fileno()
+        self.write(draft, plan.to_json().encode())
+        try:
+            os.link(draft, PLAN, src_dir_fd=folder, dst_dir_fd=folder)
+        except FileExistsError:
+            return False
+        finally:
+            self.unlink(draft)
+        return True
+
+    def bytes_of(self, name: str) -> int:
+        with suppress(FileNotFoundError):
+            return 512 * os.stat(name, dir_fd=self._folder.fileno()).st_blocks
+        return 0
+
     def read_archive(self) -> Archive:
         return self._parse_archive(self.read(ARCHIVE))
 
@@ -181,16 +202,38 @@ class Run:
         if self.spools():
             return False
         with suppress(FileNotFoundError):
-            self.rename(PLAN, f"{PLAN}.ended")
+            self.rename(PLAN, _ENDED_PLAN)
             if self.spools():
-                self.rename(f"{PLAN}.ended", PLAN)
+                self.rename(_ENDED_PLAN, PLAN)
                 return False
         return True
 
+    def cancel_end(self) -> None:
+        """Under the lock: clears up after a process that was killed while it ended the run."""
+        self.unlink(_ENDED_PLAN)
+
+    def is_ending(self) -> bool:
+        return self.has(_ENDED_PLAN)
+
     def remove(self) -> None:
-        self.unlink(PLAN)
+        """Moves the folder away first, so that nobody joins it half removed."""
         for path in filter(self.is_at, [self.path, *self.path.parent.glob(f"{self.path.name}.*")]):
-            shutil.rmtree(path, ignore_errors=True)
+            with suppress(FileNotFoundError):
+                gone = path.rename(path.with_name(f"removed-{os.urandom(8).hex()}"))
+                for _ in range(2):  # another process may add a file through its own descriptor
+                    shutil.rmtree(gone, ignore_errors=True)
+
+    @property
+    def _folder(self) -> Descriptor:
+        if not self._descriptor.is_open:  # the program closed it, and it could not be found again
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path))
+        return self._descriptor
+
+    def _latest_turn(self) -> int:
+        """Each holder of the lock touches the plan, which shows those who wait that the queue is moving."""
+        with suppress(FileNotFoundError):
+            return os.stat(PLAN, dir_fd=self._folder.fileno()).st_mtime_ns
+        return 0
 
     def _parse_archive(self, text: bytes | None) -> Archive:
         for attempt in (None if self._is_archive_stale else text, self._last_archive or None):

@@ -3,7 +3,7 @@
 import time
 
 from otelprof._guest import threads
-from otelprof._run.sinks import Deadline, SpanSink
+from otelprof._run.sinks import Deadline, SpanSink, may_succeed_later
 from otelprof._spool.encoder import take_batch
 from otelprof._spool.ring import OTLP, PROCESSORS, SINK_NAMES, Ring
 
@@ -17,7 +17,8 @@ class Sender:
 
     def __init__(self, index: int, sink: SpanSink, home: Ring, *, keeps_backlog: bool) -> None:
         self.index, self.name, self.sink = index, SINK_NAMES[index], sink
-        self.adopted: list[Ring] = []
+        self.adopted: dict[Ring, bool] = {}  # and whether each keeps a batch that the sink refuses
+        self.refused: set[Ring] = set()  # those that did, of which no more is sent
         self.deadline = Deadline()
         self.cause_of_loss: str | None = None
         self._home, self._keeps_backlog = home, keeps_backlog
@@ -29,6 +30,14 @@ class Sender:
     def start(self) -> None:
         self._thread.start()
 
+    def adopt(self, ring: Ring, *, keeps_if_refused: bool) -> None:
+        self.adopted[ring] = keeps_if_refused
+        self.wake()
+
+    def let_go(self, ring: Ring) -> None:
+        del self.adopted[ring]
+        self.refused.discard(ring)
+
     def wake(self) -> None:
         self._home.wake(self.index)
 
@@ -39,7 +48,8 @@ class Sender:
         self.wake()
 
     def is_behind(self, ring: Ring, position: int | None = None) -> bool:
-        return ring.feeds(self.index) and ring.cursor(self.index) < (ring.head if position is None else position)
+        is_sent = ring.feeds(self.index) and ring not in self.refused
+        return is_sent and ring.cursor(self.index) < (ring.head if position is None else position)
 
     def can_deliver(self) -> bool:
         return self._thread.is_alive() and self.deadline.remaining() > 0
@@ -63,15 +73,14 @@ class Sender:
         while not self._is_stopping:
             self._home.wait(self.index, _IDLE_SECONDS)
             self._batch_began, self.is_sending = time.monotonic(), True
-            heads = [(ring, ring.head) for ring in (self._home, *self.adopted)]
+            head = self._home.head
             # A batch from each in turn, so that a dead process's long backlog does not overflow the live ring.
-            while self._may_deliver() and (behind := [ring for ring, head in heads if self.is_behind(ring, head)]):
-                for ring in behind:
-                    if self._may_deliver() and (ring is self._home or ring in self.adopted):
+            while self._may_deliver() and (
+                self.is_behind(self._home, head) or any(map(self.is_behind, [*self.adopted]))
+            ):
+                for ring in [self._home, *self.adopted]:
+                    if self._may_deliver() and self.is_behind(ring) and (ring is self._home or ring in self.adopted):
                         self._deliver(ring)
-                heads = [(self._home, self._home.head if len(behind) > 1 else heads[0][1])] + [
-                    (ring, head) for ring, head in heads[1:] if ring in self.adopted
-                ]
             self.is_sending = False
         self.sink.close()
 
@@ -91,6 +100,9 @@ class Sender:
             self.cause_of_loss = trouble or self.cause_of_loss
         if self._keeps_backlog and self._allowance is not None and dropped.get("unreachable"):
             self.deadline.set(0)
+            return
+        if self.adopted.get(ring) and may_succeed_later(dropped, spans):
+            self.refused.add(ring)
             return
         ring.settle(self.index, spans, dropped)
         if not dropped and self.index == PROCESSORS and self._allowance and self._may_deliver():

@@ -52,3 +52,8 @@ class SpanSink(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+def may_succeed_later(dropped: Mapping[str, int], spans: int) -> bool:
+    """Whether a failed batch may go through once the receiver or the headers are right. A span too large never does."""
+    return bool(dropped.get("unreachable") or dropped.get("export_failed") or dropped.get("rejected") == spans)

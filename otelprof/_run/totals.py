@@ -47,6 +47,10 @@ class SinkTotals:
     exported: int = 0
     dropped: dict[str, int] = field(default_factory=dict)  # by reason
 
+    @property
+    def waiting(self) -> int:
+        return max(0, self.recorded - self.exported - sum(self.dropped.values()))
+
     def add(self, other: "SinkTotals") -> None:
         self.recorded += other.recorded
         self.exported += other.exported

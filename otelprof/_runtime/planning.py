@@ -65,7 +65,7 @@ def is_same_run(settings: Settings, inherited: Plan) -> bool:
 def with_arguments(inherited: Plan, settings: Settings) -> Plan:
     """The parent's plan, with what a session in the child was given as arguments."""
     given = {name: getattr(settings, name) for name, source in settings.sources.items() if source == "argument"}
-    given.pop("filename", None)
+    given = {name: value for name, value in given.items() if name not in ("filename", "spool_dir")}  # the run's own
     return dataclasses.replace(inherited, settings=dataclasses.replace(inherited.settings, **given))
 
 

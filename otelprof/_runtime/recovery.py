@@ -17,7 +17,7 @@ from otelprof._run.delivery import open_output
 from otelprof._run.output import Output
 from otelprof._run.plan import Plan, make_plan
 from otelprof._run.run import Run, runs_in
-from otelprof._run.sinks import Deadline, SpanSink
+from otelprof._run.sinks import Deadline, SpanSink, may_succeed_later
 from otelprof._runtime import results
 from otelprof._spool.encoder import take_batch
 from otelprof._spool.ring import FILE, OTLP, Ring
@@ -198,8 +198,7 @@ def _deliver_the_rest(ring: Ring, sink: SpanSink | None, output: Output | None, 
     while ring.feeds(OTLP) and ring.cursor(OTLP) < ring.head:
         batch, spans = take_batch(ring, OTLP, _BATCH_BYTES)
         dropped = sink.deliver(batch, spans, Deadline(timeout)) if sink and spans else {}
-        # One oversized span will never go through; anything else may, once the receiver or the headers are right.
-        if sink and (dropped.get("unreachable") or dropped.get("export_failed") or dropped.get("rejected") == spans):
+        if sink and may_succeed_later(dropped, spans):
             raise NotDelivered(f"{sink.trouble}. The spools are kept: try again, or give -o FILE")
         if not sink and output and not ring.feeds(FILE) and not output.append(batch):
             raise NotDelivered(f"cannot write the file: {os.strerror(output.error)}")

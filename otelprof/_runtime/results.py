@@ -40,6 +40,8 @@ def finish(plan: Plan, run: Run | None, *, is_last: bool, summary: Summary | Non
                 if summary:
                     summary.read(staged)
         except (OtelprofError, OSError, MemoryError) as error:
+            if not trace_file.is_intact(plan) and Path(plan.output).exists():
+                return True  # another process that left at the same moment has finished the run
             _notices.report(f"{error}. The spans are in {staged}; try `otelprof convert {staged} -o {plan.output}`")
             return False
         if trace_file.lacks_kernel_events(plan):
@@ -48,7 +50,7 @@ def finish(plan: Plan, run: Run | None, *, is_last: bool, summary: Summary | Non
             )
     # A worker that takes this one's place will go on with the same file and totals.
     if is_last and not ancestry.is_alive(plan.supervisor):
-        with suppress(RunIsLocked), run.locked() if run else nullcontext():
+        with suppress(RunIsLocked, FileNotFoundError), run.locked() if run else nullcontext():
             if run is None or (not run.is_held(CONVERSION) and run.end()):
                 trace_file.remove_if_converted(plan)
                 if run:

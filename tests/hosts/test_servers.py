@@ -5,6 +5,7 @@ the server calls in each new worker.
 """
 
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import urlopen
@@ -168,7 +169,8 @@ def test_web_server(tmp_path, launch, destination, name, place):
 
 
 @pytest.mark.parametrize("place", ["module", "config", "hook"])
-def test_celery_prefork(tmp_path, launch, destination, place):
+def test_celery_prefork(tmp_path, launch, destination, place, monkeypatch):
+    monkeypatch.setitem(sys.modules, "greenlet", None)  # once loaded here, it would change later tests' regions
     from celery import Celery
 
     def ask(number):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from otelprof.offline import load
 from tests.support.programs import run_cli, run_python
 from tests.support.traces import assert_each_once, count_names, read_spans, unfinished
 
@@ -95,3 +96,40 @@ def test_with_none_left_an_open_session_goes_on(tmp_path):
     [message] = done.stderr.splitlines()
     assert done.stdout == "True 10\n10\n" and "ulimit -n" in message
     assert count_names(read_spans(tmp_path / "run.otlp")) == {"step": 10}
+
+
+def test_a_worker_that_closed_them_takes_over_from_its_parent(tmp_path):
+    source = """
+        import os, time
+        from otelprof import ProfilingRegion, TracingSession
+
+        session = TracingSession("run.json", enabled=True)
+        if os.fork():
+            while not os.path.exists("closed"):
+                time.sleep(0.01)
+            session.close()
+            open("left", "w").close()
+            os.wait()
+        else:
+            ProfilingRegion("before").start().end()
+            os.closerange(3, 65536)
+            open("closed", "w").close()
+            while not os.path.exists("left"):
+                time.sleep(0.01)
+            ProfilingRegion("after").start().end()
+    """
+    assert run_python(tmp_path, source).stderr == ""
+    assert sorted(span.name for _, span in load(tmp_path / "run.json").spans()) == ["after", "before"]
+
+
+def test_the_output_is_converted_though_the_spool_folder_is_gone_too(tmp_path):
+    source = """
+        import os, shutil
+        from otelprof import ProfilingRegion, TracingSession
+
+        with TracingSession("run.json", enabled=True), ProfilingRegion("solve"):
+            shutil.rmtree(os.environ["OTELPROF_SPOOL_DIR"])
+            os.closerange(3, 65536)
+    """
+    assert "cleanly" not in run_python(tmp_path, source).stderr
+    assert [span.name for _, span in load(tmp_path / "run.json").spans()] == ["solve"]

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from otelprof import TracingSession
+from otelprof._run import retention
 from tests.support.programs import run_cli, run_python, until
 from tests.support.receivers import PROTOCOLS, SILENCE, Reply, receiver
 from tests.support.traces import assert_each_once, count_names, read_losses, read_spans, unfinished
@@ -118,3 +120,47 @@ def test_no_number_of_warnings_silences_the_loss(tmp_path, default_spool_dir):
                     trace_counter(f"counter {index}", None)
     """
     assert "dropped 1100 of 1100" in run_python(tmp_path, source).stderr
+
+
+def test_a_collector_that_refuses_at_first_costs_no_waiting_span(tmp_path):
+    with receiver(otherwise=Reply(503)) as collector:
+        serve(tmp_path, collector, "waits", timeout="0.3")
+        collector.otherwise = Reply(404)
+        assert "go on waiting" in serve(tmp_path, collector, "refused").stderr
+        collector.otherwise = Reply()
+        serve(tmp_path, collector, "last")
+    assert count_names(collector.spans()) == {"waits": 999, "last": 999, "life": 2}
+
+
+def test_many_recycled_workers_all_wait_under_a_relative_folder(tmp_path):
+    source = """
+        import os, sys, time
+        from otelprof import ProfilingRegion, TracingSession
+
+        session = TracingSession(enabled=True, spool_dir="spools", close_timeout=float(sys.argv[2]))
+        for _ in range(int(sys.argv[1])):
+            if not os.fork():
+                ProfilingRegion("work").start().end()
+                os._exit(0)
+            os.wait()
+        time.sleep(2.5 if session.stats().recorded else 0)  # long enough for the sender to count as stuck
+        session.close()
+        print(session.stats().dropped, session.stats().waiting)
+    """
+    with receiver(otherwise=Reply(503)) as collector:
+        assert run_python(tmp_path, source, 80, 0.3, env=collector.env).stdout == "0 80\n"
+        collector.otherwise = Reply()
+        run_python(tmp_path, source, 0, 30, env=collector.env)
+    assert count_names(collector.spans()) == {"work": 80}
+
+
+def test_past_the_limit_of_size_only_the_oldest_spools_go(tmp_path, spool_root, monkeypatch, caplog):
+    with receiver(otherwise=Reply(503)) as collector:
+        for name in ("older", "newer"):
+            serve(tmp_path, collector, name, timeout="0.3")
+        sizes = [512 * spool.stat().st_blocks for spool in spool_root.glob("*/*.spool")]
+        monkeypatch.setattr(retention, "KEEP_BYTES", sum(sizes) - 1)
+        collector.otherwise = Reply()
+        TracingSession(enabled=True, service_name="shop", endpoint=collector.url, close_timeout=30).close()
+    assert count_names(collector.spans()) == {"newer": 999, "life": 1}
+    assert "removed 1 spool(s)" in caplog.text and "1000 undelivered spans" in caplog.text

@@ -166,7 +166,7 @@ def test_old_dead_spools_are_removed_with_a_message(tmp_path, spool_root, caplog
     assert run.exists()
     os.utime(run, (0, 0))
     TracingSession(tmp_path / "other.otlp", enabled=True).close()
-    assert not run.exists() and "removed the spools of 1 dead run" in caplog.text
+    assert not run.exists() and "removed 1 spool(s) of dead runs" in caplog.text
 
 
 KILLS = """

@@ -68,3 +68,62 @@ def test_a_session_opens_though_a_dead_runs_folder_is_locked(start, tmp_path, sp
     with holding(*spool_root.iterdir()):
         assert start(WORKS_ON_REQUEST).communicate("\n\n", timeout=60) == ("[true, 60000]\n0\n", "")
     assert len(read_spans(tmp_path / "run.otlp")) == 60_000
+
+
+def test_one_writer_that_passes_the_lock_by_does_not_keep_the_others_waiting(start, tmp_path):
+    source = """
+        import os, time
+        from otelprof import ProfilingRegion, TracingSession
+
+        session = TracingSession("run.otlp", enabled=True, buffer_size_mb=0.1)
+        print(flush=True)
+        input()
+        if not os.fork():
+            while not os.path.exists("done"):
+                ProfilingRegion("steady").start().end()
+                TracingSession.flush()
+                time.sleep(0.01)
+            os._exit(0)
+        while not session.stats().exported:
+            time.sleep(0.01)
+        for _ in range(20_000):
+            ProfilingRegion("burst").start().end()
+        open("done", "w").close()
+        os.wait()
+    """
+    process = start(source)
+    with holding(tmp_path / "run.otlp"):
+        try:
+            assert process.communicate("\n", timeout=60) == ("", "")
+        finally:
+            (tmp_path / "done").touch()
+    assert count_names(read_spans(tmp_path / "run.otlp"))["burst"] == 20_000
+
+
+LEAVE_TOGETHER = """
+    import os, sys, time
+    from otelprof import ProfilingRegion, TracingSession
+
+    session = TracingSession()
+    joined, has_joined = os.pipe()
+    for _ in range(8):
+        if not os.fork():
+            ProfilingRegion("early").start().end()
+            os.write(has_joined, b".")
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+            ProfilingRegion("late").start().end()
+            sys.exit()
+    for _ in range(8):
+        os.read(joined, 1)
+    session.close()
+    print(flush=True)
+"""
+
+
+def test_workers_that_all_give_up_on_the_lock_still_deliver(start, tmp_path, destination, spool_root):
+    process = start(LEAVE_TOGETHER, env=destination.env)
+    with holding(*spool_root.iterdir()):
+        (tmp_path / "go").touch()
+        assert "is it stopped?" in process.communicate(timeout=60)[1]
+    assert count_names(destination.spans()) == {"early": 8, "late": 8}

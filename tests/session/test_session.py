@@ -71,7 +71,7 @@ def test_an_unwritable_output_in_a_variable_costs_neither_the_job_nor_the_trace(
 
 def test_the_filename_expands_and_outlasts_a_change_of_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with TracingSession("{host}-{pid}-{rank}-{other}.JSONL", enabled=True):
+    with pytest.warns(RuntimeWarning, match="rank"), TracingSession("{host}-{pid}-{rank}-{other}.JSONL", enabled=True):
         monkeypatch.chdir("/")
         record(1)
     [written] = tmp_path.iterdir()
