@@ -8,7 +8,7 @@ SANITIZED_TESTS := $(addprefix tests/,regions session guest linux offline promis
 	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py \
 	$(addprefix processes/test_,recovery.py disks.py descriptors.py stopped_peers.py outages.py))
 
-.PHONY: demo test soak lint sanitize package bench dev clean
+.PHONY: demo test soak lint sanitize pythons package bench dev clean
 
 demo: $(VENV)/.built
 	$(BIN)/otelprof demo
@@ -30,6 +30,9 @@ lint: dev
 
 sanitize: dev
 	bash .ci/sanitize $(BIN)/python -m "not soak" $(SANITIZED_TESTS) $(ARGS)
+
+pythons:
+	bash .ci/check-pythons $(ARGS)
 
 package: dev
 	bash .ci/check-package $(BIN)/python

@@ -10,6 +10,7 @@ from setuptools import Extension, setup
 if os.name != "posix":
     sys.exit("otelprof needs POSIX file locks and memory maps; on Windows, install it under WSL")
 
+PACKAGE = Path("otelprof")
 FLAGS = ["-g1", "-fwrapv", "-fno-plt", "-fno-strict-aliasing", "-Wno-sign-compare", "-Wno-array-bounds"]
 if "-O" not in os.environ.get("CFLAGS", ""):
     FLAGS.append("-O2")
@@ -18,12 +19,12 @@ extensions = [
     Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
-        include_dirs=[str(source.parent)],
-        depends=[str(header) for header in source.parent.glob("*.h")],
+        include_dirs=[str(source.parent), str(PACKAGE)],
+        depends=[str(header) for header in PACKAGE.rglob("*.h")],
         libraries=["rt"] if sys.platform == "linux" else [],
         extra_compile_args=FLAGS,
     )
-    for source in sorted(Path("otelprof").rglob("*.pyx"))
+    for source in sorted(PACKAGE.rglob("*.pyx"))
 ]
 directives = {"language_level": 3, "binding": False, "cdivision": True, "auto_pickle": False}
 

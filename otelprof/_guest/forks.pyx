@@ -7,16 +7,10 @@ therefore lets our own threads come to rest first, and keeps them there until th
 cdef extern from "<pthread.h>":
     int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil, void (*)() noexcept)
 
-cdef extern from "Python.h" nogil:
-    """
-    #if PY_VERSION_HEX < 0x030D0000
-    #define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
-    #endif
-    /* PyGILState_Check says yes to every thread once a subinterpreter has existed. */
-    #define holds_gil() \\
-        (PyThreadState_GetUnchecked() && PyThreadState_GetUnchecked() == PyGILState_GetThisThreadState())
-    """
+cdef extern from "_guest/cpython.h" nogil:
     bint holds_gil()
+
+cdef extern from "Python.h" nogil:
     void* PyEval_SaveThread()
     void PyEval_RestoreThread(void*)
 

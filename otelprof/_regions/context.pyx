@@ -27,7 +27,7 @@ cdef extern from "Python.h":
     Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
     bint is_dict "PyDict_Check"(PyObject*)
 
-cdef extern from "ownership.h":
+cdef extern from "_guest/cpython.h":
     void* running_context()
     bint has_weak_references(PyObject*)
     bint is_only_in_running_context(PyObject*)

@@ -29,17 +29,14 @@ from otelprof._regions import recorder as recorder_module
 
 cdef extern from "Python.h":
     """
-    /* Each running generator or coroutine has an entry of its own on the thread's stack of exception states. */
-    #define running_frame() ((void*)PyThreadState_Get()->exc_info)
-    #define is_in_generator() (PyThreadState_Get()->exc_info->previous_item != NULL)
     #define set_constructor(type, function) ((type)->tp_vectorcall = (vectorcallfunc)(function))
     """
-    void* running_frame()
-    bint is_in_generator()
     void set_constructor(PyTypeObject*, object (*)(object, PyObject**, size_t, PyObject*))
     Py_ssize_t PyVectorcall_NARGS(size_t)
 
-cdef extern from "ownership.h":
+cdef extern from "_guest/cpython.h":
+    void* running_frame()
+    bint is_in_generator()
     bint is_unshared(PyObject*)
 
 cdef extern from "bound.h":

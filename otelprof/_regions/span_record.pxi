@@ -18,12 +18,7 @@ from otelprof._spool.wire cimport (
 
 from otelprof._spool.constants import BUCKET_BOUNDS_NS
 
-cdef extern from "Python.h":
-    """
-    /* Bumped whenever the thread turns to another task or greenlet. */
-    #define context_switches() (PyThreadState_Get()->context_ver)
-    #define thread_state_id() (PyThreadState_Get()->id)
-    """
+cdef extern from "_guest/cpython.h":
     uint64_t context_switches()
     uint64_t thread_state_id()
 

@@ -51,7 +51,7 @@ def elsewhere(tmp_path_factory):
             generated = folder / ".".join(source.relative_to(ROOT).with_suffix(".c").parts)
             subprocess.run([sys.executable, "-m", "cython", "-3", "-I", ROOT, source, "-o", generated], check=True)
             flags = ["-U__linux__", "-Werror=implicit-function-declaration", "-shared", "-fPIC"]
-            includes = [f"-I{source.parent}", f"-I{sysconfig.get_path('include')}"]
+            includes = [f"-I{source.parent}", f"-I{PACKAGE}", f"-I{sysconfig.get_path('include')}"]
             subprocess.run(
                 [program("cc"), *flags, *includes, generated, "-o", generated.with_suffix(".so")], check=True
             )

@@ -50,8 +50,10 @@ INTERRUPTED = """
             sys.setprofile(None)
             break
         except KeyboardInterrupt as error:
-            kept.append(error)  # with its frames, as a notebook does
-        assert settled() == before, (count, traces(), before, traceback.format_exception(kept[-1])[-5:])
+            where = traceback.format_exception(error)[-5:]
+            if sys.version_info >= (3, 11):  # before that, the profile function makes each frame copy its variables
+                kept.append(error)  # with its frames, as a notebook does
+        assert settled() == before, (count, traces(), before, where)
         if count % 10 == 0:
             record()
     session.close()
