@@ -1,13 +1,12 @@
 """Every setting: its variables, its rule and its default. An argument beats a variable."""
 
-import difflib
 import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from otelprof import _durations, _notices
@@ -31,8 +30,9 @@ class SettingError(OtelprofError, ValueError):
     """A setting breaks its rule."""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
+    """What a setting accepts, in words and as a parser."""
+
     words: str
     parse: Callable[[Any], Any]  # raises ValueError, TypeError or LookupError
 
@@ -245,6 +245,8 @@ def _warn_of_unknown_variables() -> None:
     by_stem |= {"ENDPOINT": "OTEL_EXPORTER_OTLP_ENDPOINT", "INCLUDE": "OTELPROF_REGIONS"}
     for variable in sorted(os.environ.keys() - ours - {RUN_VARIABLE, PARENT_VARIABLE}):
         if variable.upper().startswith(PREFIX):
+            import difflib
+
             near = difflib.get_close_matches(variable.upper().removeprefix(PREFIX), by_stem, n=1)
             hint = f"did you mean {by_stem[near[0]]}?" if near else "`otelprof doctor` lists the settings"
             _notices.warn(f"{variable} is not a setting and is ignored; {hint}")

@@ -23,7 +23,7 @@ MAX_CLAIMS = 64
 _TIMED_OUT = {"file": "write_failed", "otlp": "unreachable", "processors": "timeout"}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Claim:
     """A spool whose lock this process holds: its own, or a dead process's."""
 

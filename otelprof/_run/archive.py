@@ -9,7 +9,7 @@ from otelprof._spool.ring import SINK_NAMES
 from otelprof._spool.spool import Spool
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Archive:
     totals: Totals = field(default_factory=Totals)
     # Spools that are in the totals though their files may still exist: a kill can come between the two steps.

@@ -6,7 +6,6 @@ from typing import Any
 from otelprof import _notices
 from otelprof._regions.recorder import Recorder
 from otelprof._regions.region import ProfilingRegion
-from otelprof.backends import _registry
 from otelprof.backends._protocol import Backend, Range
 from otelprof.settings import Settings
 
@@ -129,6 +128,8 @@ class Dispatcher:
             backend.call("counter", name, value)
 
     def _start(self, name: str, settings: Settings) -> _Guarded | None:
+        from otelprof.backends import _registry  # most sessions have no back end
+
         try:
             backend = _Guarded(name, _registry.make(name, settings))
         except Exception as error:
@@ -154,4 +155,6 @@ def _pull_out(stack: list[_Pushed], ended: _Pushed) -> None:
 
 
 def _report(name: str, state: str, error: Exception) -> None:
+    from otelprof.backends import _registry
+
     _notices.report(f"the {name} back end {state}: {_registry.explain(error)}", key=("back end", name))

@@ -26,7 +26,7 @@ class Destination:
         pass
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Request:
     deadline: Deadline
     final: bool = False

@@ -18,15 +18,17 @@ _DEFAULT_TIMEOUT = 10.0
 # The specification counts a timeout in milliseconds, Python's SDK in seconds. Nobody means less than 100 ms.
 _FEWEST_MILLISECONDS = 100
 _MOST_MILLISECONDS = 2**31 - 1
-_HTTP_HEADER_NAME = re.compile(r"[0-9a-z_.!#$%&'*+^`|~-]+")
-_GRPC_HEADER_NAME = re.compile(r"[0-9a-z_.-]+")
-_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9a-f:]+\]):\d+(/|$)")
+_HTTP_HEADER_NAME = r"[0-9a-z_.!#$%&'*+^`|~-]+"
+_GRPC_HEADER_NAME = r"[0-9a-z_.-]+"
+_HOST_AND_PORT = r"([\w.-]+|\[[0-9a-f:]+\]):\d+(/|$)"
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _CREDENTIALS = re.compile(r"^([a-z]+://)?.*@", re.IGNORECASE | re.DOTALL)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class OtlpConfig:
+    """Where and how one signal is sent."""
+
     signal: Signal
     protocol: str  # "http/protobuf" or "grpc"
     url: str = field(repr=False)  # for HTTP, with the signal's path; for gRPC, a URL or any target that gRPC takes
@@ -133,7 +135,7 @@ def _checked_url(text: str) -> str:
 
 def _with_scheme(signal: Signal, text: str) -> str:
     """The default would send the spans to another collector than the one that was meant."""
-    if not (found := _HOST_AND_PORT.match(text)):
+    if not (found := re.match(_HOST_AND_PORT, text)):
         return _checked_url(text)
     # Headers may hold credentials, so only this machine is spoken to in the clear.
     url = _checked_url(f"{'http' if found[1] in _LOOPBACK else 'https'}://{text}")
@@ -171,7 +173,7 @@ def _without_secrets(url: str) -> str:
     return re.split(r"[?#]", _CREDENTIALS.sub(r"\1", url))[0]
 
 
-def _headers(signal: Signal, valid_name: re.Pattern[str]) -> dict[str, str]:
+def _headers(signal: Signal, valid_name: str) -> dict[str, str]:
     """Not the SDK's parser, which logs a malformed entry in full."""
     variable = variable_for(signal, "HEADERS")
     headers = {}
@@ -179,7 +181,12 @@ def _headers(signal: Signal, valid_name: re.Pattern[str]) -> dict[str, str]:
         name, equals, value = (part.strip() for part in entry.partition("="))
         if " " not in value:  # as in the SDK, a value with a space was not percent-encoded
             value = unquote(value).strip()
-        if equals and valid_name.fullmatch(name := unquote(name).lower()) and value.isascii() and value.isprintable():
+        if (
+            equals
+            and re.fullmatch(valid_name, name := unquote(name).lower())
+            and value.isascii()
+            and value.isprintable()
+        ):
             headers[name] = value
         elif entry.strip():
             _notices.warn(

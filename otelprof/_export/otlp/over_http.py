@@ -12,14 +12,13 @@ from typing import Any
 
 import requests
 import urllib3.exceptions
-from google.protobuf.message import DecodeError
-from google.rpc.status_pb2 import Status
 
 from otelprof._export.otlp import transport
 from otelprof._export.otlp.config import OtlpConfig
 from otelprof._export.otlp.connections import Adapter
 from otelprof._export.otlp.transport import Answer, Verdict, describe
 from otelprof._export.sdk_internals import instrumentation_suppressed
+from otelprof._spool.messages import Fields
 
 _PROTOBUF = "application/x-protobuf"
 _FASTEST = 1  # spans are mostly random ids and times, on which higher levels gain little
@@ -104,8 +103,8 @@ def _words(content_type: str, body: bytes) -> str:
     if content_type.startswith(("text/plain", "application/json")):
         return body.decode(errors="replace")
     try:
-        return str(Status.FromString(body).message)
-    except DecodeError:
+        return Fields(body).text(2)  # the message of a google.rpc.Status
+    except ValueError:
         return ""
 
 

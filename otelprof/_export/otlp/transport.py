@@ -2,8 +2,7 @@
 
 import enum
 import time
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from otelprof._export.otlp.config import OtlpConfig
@@ -35,8 +34,9 @@ class Verdict(enum.Enum):
     NOT_SENT = enum.auto()  # an error on our side
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
+    """How one attempt ended."""
+
     verdict: Verdict
     trouble: str = ""  # the cause and the remedy, with no secrets
     retry_after: float = 0.0

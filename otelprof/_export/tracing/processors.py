@@ -11,7 +11,6 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from otelprof import _notices
 from otelprof._export.sdk_internals import instrumentation_suppressed, queue_size_of
-from otelprof._export.tracing.decoding import decode_spans
 from otelprof._run.sinks import Deadline
 
 _SDK_BATCH_SIZE = 512
@@ -45,7 +44,9 @@ class ProcessorSink:
     """Hands over fewer spans than any processor's queue holds, then flushes, so that no queue can overflow."""
 
     def __init__(self, processors: Sequence[SpanProcessor]) -> None:
-        self._processors = processors
+        from otelprof._export.tracing.decoding import decode_spans  # protobuf is slow to load, and a file needs none
+
+        self._decode, self._processors = decode_spans, processors
         self._step = _step_for(processors)
         self._busy: SpanProcessor | None = None
         self._trouble: str | None = None
@@ -58,7 +59,7 @@ class ProcessorSink:
 
     def deliver(self, batch: bytes, spans: int, deadline: Deadline) -> Mapping[str, int]:
         self._trouble = None
-        decoded, failed, left = decode_spans(batch), 0, spans
+        decoded, failed, left = self._decode(batch), 0, spans
         with instrumentation_suppressed():
             while left > 0 and deadline.remaining():
                 step = list(islice(decoded, self._step))

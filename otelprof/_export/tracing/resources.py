@@ -6,12 +6,11 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
-from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource, ServiceInstanceIdResourceDetector
 from opentelemetry.sdk.version import __version__ as sdk_version
 from opentelemetry.util.types import AttributeValue
 
+from otelprof._spool.messages import Message
 from otelprof._version import VERSION
 from otelprof.settings import Settings
 
@@ -38,7 +37,8 @@ def after_fork(resource: Resource) -> Resource:
 
 
 def encode_resource(resource: Resource) -> bytes:
-    return resource_pb2.Resource(attributes=_key_values(resource.attributes)).SerializeToString()
+    """Not by the exporter's encoder, which raises at a lone surrogate, as in a file name that is not UTF-8."""
+    return Message().attributes(1, resource.attributes).encode()
 
 
 def _detected() -> dict[str, AttributeValue]:
@@ -75,31 +75,3 @@ def _without_placeholder_name(resource: Resource) -> Resource:
     if str(attributes.get("service.name")).partition(":")[0] in ("", "unknown_service"):
         del attributes["service.name"]
     return Resource(attributes, resource.schema_url)
-
-
-def _key_values(attributes: Mapping[str, object]) -> list[KeyValue]:
-    return [KeyValue(key=_text(key), value=_any_value(value)) for key, value in attributes.items()]
-
-
-def _any_value(value: object) -> AnyValue:
-    """Not the exporter's encoder, which raises at a lone surrogate, as in a file name that is not UTF-8."""
-    match value:
-        case None:
-            return AnyValue()
-        case bool():
-            return AnyValue(bool_value=value)
-        case int() if -(2**63) <= value < 2**63:
-            return AnyValue(int_value=value)
-        case float():
-            return AnyValue(double_value=value)
-        case bytes():
-            return AnyValue(bytes_value=value)
-        case list() | tuple():
-            return AnyValue(array_value=ArrayValue(values=map(_any_value, value)))
-        case Mapping():
-            return AnyValue(kvlist_value=KeyValueList(values=_key_values(value)))
-    return AnyValue(string_value=_text(value))
-
-
-def _text(value: object) -> str:
-    return str(value).encode(errors="backslashreplace").decode()
