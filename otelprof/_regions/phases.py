@@ -1,11 +1,11 @@
 """Phases: regions that begin and end by name, in any order, within one thread or task."""
 
-import os
 import weakref
 from collections import Counter, deque
 from contextvars import ContextVar
 
 from otelprof import _notices
+from otelprof._guest import forks
 from otelprof._regions.region import ProfilingRegion, active_recorder
 
 # A loop that lacks an end must not use up the memory.
@@ -24,7 +24,7 @@ class _OpenPhases:
     def __init__(self) -> None:
         self.names: list[str] = []
         self.regions: list[_Phase] = []
-        self.pid = os.getpid()
+        self.forks = forks.count()
         self._token = _current.set(self)
         _everyones[id(self)] = self
 
@@ -46,7 +46,7 @@ class _OpenPhases:
         return self.regions.pop(position)
 
     def unended(self) -> list[_Phase]:
-        return [region for region in self.regions if _is_open(region)] if self.pid == os.getpid() else []
+        return [region for region in self.regions if _is_open(region)] if self.forks == forks.count() else []
 
     def __del__(self) -> None:
         """Records the phases that are still open as unfinished, since their thread or task is gone."""
@@ -138,7 +138,7 @@ def _is_open(region: ProfilingRegion) -> bool:
 def _make_room(phases: _OpenPhases) -> None:
     """Ends the newest phase of the commonest name as unfinished, since its end is the likeliest to be missing."""
     region = phases.take(Counter(reversed(phases.names)).most_common(1)[0][0])
-    if _is_open(region) and phases.pid == os.getpid():
+    if _is_open(region) and phases.forks == forks.count():
         _give_up_on(region)
     region.__exit__(None, None, None)
 
