@@ -95,6 +95,15 @@ def begin_again(run: Run, plan: Plan) -> None:
         )
 
 
+def with_own_file(plan: Plan, cause: str) -> Plan:
+    """For a session that cannot agree with whoever else may be beginning its file, and must not truncate that."""
+    if not plan.output:
+        return plan
+    output = with_tag(plan.output, str(os.getpid()))
+    _notices.report(f"{cause}, so this one writes {output}; `otelprof convert` merges it with {plan.output}")
+    return dataclasses.replace(plan, output=output)
+
+
 def begin_output(plan: Plan) -> None:
     if plan.output:
         with suppress(OSError):  # a full disk: the appends will fail too, and be counted

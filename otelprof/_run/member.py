@@ -13,13 +13,14 @@ from otelprof._run.adoption import Claim
 from otelprof._run.archive import totals_of
 from otelprof._run.locks import FileLock
 from otelprof._run.plan import Plan
-from otelprof._run.run import LEADER, PATIENCE_SECONDS, PLAN, SESSION_SUFFIX, SPOOL_SUFFIX, Run, RunIsLocked
+from otelprof._run.run import LEADER, PLAN, SESSION_SUFFIX, SPOOL_SUFFIX, Run, RunIsLocked
 from otelprof._run.totals import MAX_NAMES, Totals
 from otelprof._spool.ring import Ring
 from otelprof._spool.spool import Spool
 
 # A child is in the middle of a region, and waits only if its run's folder is being removed at that moment.
 _CHILDS_PATIENCE_SECONDS = 0.02
+_SESSIONS_PATIENCE_SECONDS = 2.0
 
 
 class Member:
@@ -110,11 +111,13 @@ class Member:
             self.run.close()
 
     def _join(self, path: Path) -> None:
-        patience = _CHILDS_PATIENCE_SECONDS if self._is_child else PATIENCE_SECONDS
+        patience = _CHILDS_PATIENCE_SECONDS if self._is_child else _SESSIONS_PATIENCE_SECONDS
         if not threads.wait_until(lambda: self._try_to_join(path), patience):
-            # Whoever has that folder's lock is stopped. Appends need only the file's, so a folder of its own will do.
+            # Whoever has that folder's lock is stopped, or very slow.
             own_path = path.with_name(f"{path.name}.{self._name}")
             self.plan = dataclasses.replace(self.plan, key=own_path.name)
+            if not self._is_child:
+                self.plan = joining.with_own_file(self.plan, f"another process is holding the lock on {path}")
             if not self._try_to_join(own_path):
                 raise RunIsLocked(f"another process is holding the lock on {own_path}")
 

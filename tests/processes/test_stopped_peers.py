@@ -61,13 +61,17 @@ def test_joining_writing_counting_and_closing_go_on(start, tmp_path, spool_root,
     assert not list(spool_root.iterdir())
 
 
-def test_a_session_opens_though_a_dead_runs_folder_is_locked(start, tmp_path, spool_root):
+def test_a_session_that_cannot_begin_its_run_writes_a_file_of_its_own(start, tmp_path, spool_root):
     dead = start(WORKS_ON_REQUEST)
     dead.kill()
     dead.wait()
+    theirs = (tmp_path / "run.otlp").read_bytes()
     with holding(*spool_root.iterdir()):
-        assert start(WORKS_ON_REQUEST).communicate("\n\n", timeout=60) == ("[true, 60000]\n0\n", "")
-    assert len(read_spans(tmp_path / "run.otlp")) == 60_000
+        process = start(WORKS_ON_REQUEST)
+        counts, message = process.communicate("\n\n", timeout=60)
+    assert counts == "[true, 60000]\n0\n" and f"run.{process.pid}.otlp" in message
+    assert len(read_spans(tmp_path / f"run.{process.pid}.otlp")) == 60_000
+    assert (tmp_path / "run.otlp").read_bytes() == theirs
 
 
 def test_one_writer_that_passes_the_lock_by_does_not_keep_the_others_waiting(start, tmp_path):
