@@ -93,11 +93,7 @@ def assert_all_stored(stack, jaeger, recorded):
 
 @pytest.mark.soak
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    ("protocol", "kind", "traces", "spans"),
-    [("http/protobuf", "plain", 400, 500), ("grpc", "failed", 50, 101)],
-    indirect=["protocol"],
-)
+@pytest.mark.parametrize(("kind", "traces", "spans"), [("plain", 400, 500), ("failed", 50, 101)])
 def test_a_burst_arrives_whole_while_jaeger_stalls_stops_and_is_killed(stack, tmp_path, protocol, kind, traces, spans):
     jaeger = start_jaeger(stack)
     server, total = jaeger.server, traces * spans
