@@ -25,7 +25,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _CREDENTIALS = re.compile(r"^([a-z]+://)?.*@", re.IGNORECASE | re.DOTALL)
 
 
-@dataclass(eq=False)
+@dataclass
 class OtlpConfig:
     """Where and how one signal is sent."""
 
