@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from otelprof import _notices
 from otelprof._guest import threads
@@ -26,7 +27,7 @@ from otelprof._spool.ring import FILE, OTLP, PROCESSORS, Ring
 from otelprof._spool.spool import Spool
 
 _PEER_SECONDS = 2.0  # a live process answers a request to flush within a tick, unless it is stopped or holds the GIL
-_START_SECONDS = 1.0
+_THREAD_SECONDS = 1.0
 
 
 class Delivery:
@@ -45,16 +46,18 @@ class Delivery:
         ]
         self._adoptions = Adoptions(run, self.output, self._senders) if run else None
         self._backlog = next((Backlog(plan, s) for s in self._senders if self._keeps_backlog and s.index == OTLP), None)
+        self._file_thread: threads.Thread | None = None
         self._adopting = threads.RLock()
         self._lock_trouble: RunIsLocked | None = None
         self._flushes_seen = self._lost_at_flush = self._waiting = 0
 
     def start(self) -> None:
         has_begun = Wakeup()
-        threads.Thread("file", lambda: self._ring.tend(has_begun)).start()
+        self._file_thread = threads.Thread("file", partial(self._ring.tend, has_begun))
+        self._file_thread.start()
         for sender in self._senders:
             sender.start()
-        has_begun.wait(_START_SECONDS)  # it needs the GIL once, and the program may never let go of that again
+        has_begun.wait(_THREAD_SECONDS)  # it needs the GIL once, and the program may never let go of that again
 
     def tick(self) -> None:
         """Answers other processes' requests to flush; and, in the leader, adopts the dead."""
@@ -184,6 +187,8 @@ class Delivery:
         self._ring.seal()
         for sender in self._senders:
             sender.stop(seconds)
+        if self._file_thread:
+            self._file_thread.join(_THREAD_SECONDS)
         with self._adopting:
             if self._backlog:
                 self._backlog.release()

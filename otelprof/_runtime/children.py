@@ -6,7 +6,6 @@ is open.
 """
 
 import ctypes
-import functools
 import os
 import subprocess
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from otelprof._regions.context import live_span
 from otelprof._regions.region import active_recorder
+from otelprof._runtime.wrapping import wrap
 from otelprof.settings import PARENT_VARIABLE, RUN_VARIABLE
 
 _ATTRIBUTE = "_otelprof_invitation"
@@ -37,8 +37,8 @@ class Inviter:
     def invite_to(self, plan_json: str) -> None:
         if self.plan_json is None:
             self._undo.callback(_set_variable, os.environ.get(RUN_VARIABLE))
-            self._wrap(subprocess.Popen, "__init__", _with_parent_in_environment)
-            self._wrap(BaseProcess, "start", self._with_invitation)
+            wrap(subprocess.Popen, "__init__", _open_with_parent, self._undo)
+            wrap(BaseProcess, "start", self._start_with_invitation, self._undo)
         self.plan_json = plan_json
         _set_variable(plan_json)
 
@@ -46,25 +46,10 @@ class Inviter:
         self.plan_json = None
         self._undo.close()
 
-    def _wrap(self, owner: type, name: str, prepare: Callable[[Any, tuple[Any, ...], dict[str, Any]], None]) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def wrapper(launcher: object, /, *args: Any, **kwargs: Any) -> Any:
-            if self.plan_json is not None:
-                prepare(launcher, args, kwargs)
-            return original(launcher, *args, **kwargs)
-
-        @self._undo.callback
-        def unwrap() -> None:
-            if getattr(owner, name) is wrapper:  # else someone has wrapped ours, which now only passes calls on
-                setattr(owner, name, original)
-
-        setattr(owner, name, wrapper)
-
-    def _with_invitation(self, process: BaseProcess, *_: object) -> None:
+    def _start_with_invitation(self, start: Callable[[BaseProcess], None], process: BaseProcess) -> None:
         """The process object is pickled and sent to the child, and the invitation with it."""
         setattr(process, _ATTRIBUTE, (self.plan_json, describe_span(launching_span())))
+        start(process)
 
 
 def describe_span(span: trace.Span | None) -> str:
@@ -112,7 +97,7 @@ def _set_variable(value: str | None) -> None:
         os.environ[RUN_VARIABLE] = value
 
 
-def _with_parent_in_environment(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def _open_with_parent(initialize: Callable[..., None], popen: object, /, *args: Any, **kwargs: Any) -> None:
     position_of_env = 10
     environment = os.environ if kwargs.get("env") is None else kwargs["env"]
     # An environment that was made from scratch stays as its maker wanted it.
@@ -120,6 +105,7 @@ def _with_parent_in_environment(_: object, args: tuple[Any, ...], kwargs: dict[s
         parent = describe_span(launching_span())
         if parent != environment.get(PARENT_VARIABLE, ""):
             kwargs["env"] = {**(kwargs.get("env") or _c_environment()), PARENT_VARIABLE: parent}
+    initialize(popen, *args, **kwargs)
 
 
 def _c_environment() -> dict[str, str]:

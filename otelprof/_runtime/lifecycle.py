@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from otelprof._runtime.providers import Providers
 
 _TICK_SECONDS = 0.1
+_JOIN_SECONDS = 0.5
 _DESCRIPTORS_TO_OPEN = 10
 
 
@@ -234,13 +235,16 @@ def _start(
     here.unclosed.append(pipeline)
     process.activate(pipeline.recorder)
     pipeline.start()
-    threads.Thread("background", lambda: _tick_until_stopped(pipeline)).start()
+    pipeline.thread = threads.Thread("background", lambda: _tick_until_stopped(pipeline))
+    pipeline.thread.start()
     here.invite_children()
     _install_hooks(here, pipeline.settings.close_timeout)
     return pipeline
 
 
 def _install_hooks(here: State, close_timeout: float) -> None:
+    if here.sigterm:
+        here.sigterm.remove()
     here.sigterm = signals.SigtermHandler(close_timeout)
     here.sigterm.install()
     atexit.unregister(_at_exit)
@@ -301,6 +305,8 @@ def _forget(here: State, pipeline: "Pipeline") -> None:
     if here.pipeline is None:
         process.may_join = not here.is_exiting and planning.parents_plan() is not None
     pipeline.is_closed = True
+    if pipeline.thread:  # a thread that outlives the interpreter is ended by pthread_exit, which can abort
+        pipeline.thread.join(_JOIN_SECONDS)
 
 
 def _at_exit() -> None:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from otelprof import _notices
+from otelprof._guest.threads import Thread
 from otelprof._guest.wakeup import Wakeup
 from otelprof._regions import phases
 from otelprof._regions.recorder import Recorder
@@ -42,7 +43,8 @@ class Pipeline:
         self, plan: Plan, providers: "Providers", undo: ExitStack, *, is_child: bool, is_session: bool
     ) -> None:
         self.providers, self.tracing = providers, providers.tracing
-        self.wakeup = Wakeup()  # of the thread that ticks
+        self.thread: Thread | None = None  # the one that ticks
+        self.wakeup = Wakeup()  # of that thread
         self.closer: int | None = None  # the thread that finishes it
         self.is_stopped = self.is_closed = self.is_flush_wanted = False
         self._close_timeout = plan.settings.close_timeout

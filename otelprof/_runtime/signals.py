@@ -3,12 +3,14 @@
 import signal
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from types import FrameType
+from typing import Any
 
 from otelprof._guest import threads
 from otelprof._guest.wakeup import Wakeup
 from otelprof._runtime import state, terminate
+from otelprof._runtime.wrapping import wrap
 
 _GRACE_SECONDS = 2  # beyond close_timeout, for a main thread that is stuck in C code with the GIL
 _LONGEST_CLOSE_SECONDS = 60
@@ -20,21 +22,24 @@ class SigtermHandler:
 
     def __init__(self, close_timeout: float) -> None:
         self._close_timeout = close_timeout
+        self._undo = ExitStack()
         self._previous = signal.getsignal(signal.SIGTERM)
         while isinstance(self._previous, SigtermHandler):  # left by a session that closed on another thread
             self._previous = self._previous._previous
 
     def install(self) -> None:
         """Only the main thread can. An ignored signal, and a handler that C code has set, are left alone."""
+        wrap(signal, "signal", self._set_handler, self._undo)
         with suppress(ValueError):
             if callable(self._previous):
                 terminate.replace_python_handler(self)
             elif self._previous is signal.SIG_DFL:
                 if isinstance(signal.getsignal(signal.SIGTERM), SigtermHandler):
                     terminate.stop_guarding()
-                terminate.guard(self, int(self._close_timeout) + _GRACE_SECONDS)
+                self._guard()
 
     def remove(self) -> None:
+        self._undo.close()
         if self._is_installed():
             with suppress(ValueError):
                 if callable(self._previous):
@@ -53,6 +58,18 @@ class SigtermHandler:
             _stand_still(lambda: not pipeline.is_flush_wanted, self._close_timeout / 3 + _FILE_SECONDS)
         if callable(self._previous):
             self._previous(number, frame)
+
+    def _guard(self) -> None:
+        terminate.guard(self, int(self._close_timeout) + _GRACE_SECONDS)
+
+    def _set_handler(self, set_handler: Callable[[int, Any], Any], signalnum: int, handler: Any) -> Any:
+        """`signal.signal`. Servers put the default back in each new worker, and we stand in for it again."""
+        replaced = set_handler(signalnum, handler)
+        is_default = signalnum == signal.SIGTERM and signal.getsignal(signalnum) is signal.SIG_DFL
+        if is_default and state.current().sigterm is self and not terminate.was_signalled():
+            self._previous = signal.SIG_DFL
+            self._guard()
+        return replaced
 
     def _end_process(self) -> None:
         terminate.note_signal()

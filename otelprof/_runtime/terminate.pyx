@@ -5,6 +5,7 @@ Python's own C handler: it raises a flag for the background thread, and sets a t
 """
 
 import signal
+from signal import signal as set_handler  # before a session wraps it
 
 from posix.signal cimport sigaction, sigaction_t
 from posix.unistd cimport getpid
@@ -86,20 +87,20 @@ def replace_python_handler(handler):
     cdef sigaction_t action
     cdef int number = signal.SIGTERM
     sigaction(number, NULL, &action)
-    signal.signal(signal.SIGTERM, handler)
+    set_handler(signal.SIGTERM, handler)
     sigaction(number, &action, NULL)
 
 
 def guard(handler, long grace_seconds):
     """Puts `handler` in the default action's place, unless C code has a handler there. `signal.signal` undoes it."""
     if has_default_action():
-        signal.signal(signal.SIGTERM, handler)
+        set_handler(signal.SIGTERM, handler)
         wrap_handler(grace_seconds)
 
 
 def stop_guarding():
     if has_our_action():
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        set_handler(signal.SIGTERM, signal.SIG_DFL)
     else:
         replace_python_handler(signal.SIG_DFL)
 

@@ -76,8 +76,11 @@ def test_a_request_whose_connection_is_taken_is_sent_again(tmp_path):
 
 def test_grpc_is_not_called_again_and_the_loss_is_told(tmp_path):
     source = """
+        import time
+
         with TracingSession():
             assert deliver("before")
+            time.sleep(2)  # gRPC aborts the process unless its poller is asleep at the close
             files = Reused("socket:", "pipe:", "anon_inode:", how="close")
             deliver("after")
         files.check()

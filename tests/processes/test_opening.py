@@ -14,7 +14,7 @@ INTERRUPTED = """
             "threads": len(os.listdir("/proc/self/task")),
             "files": sorted(os.listdir()),
             "runs": [str(path) for path in pathlib.Path(os.environ["OTELPROF_SPOOL_DIR"]).glob("*/*/*")],
-            "hooks": [signal.getsignal(signal.SIGTERM), subprocess.Popen.__init__, os.environ.get("OTELPROF_RUN")],
+            "hooks": [signal.getsignal(15), signal.signal, subprocess.Popen.__init__, os.environ.get("OTELPROF_RUN")],
         }
 
     def interrupt_at(count):

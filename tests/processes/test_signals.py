@@ -99,6 +99,21 @@ def test_a_server_that_restores_our_handler_and_raises_the_signal_again(start, d
     assert_all_there(destination.spans())
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"after": "signal.signal(signal.SIGTERM, signal.SIG_DFL)"},
+        {"after": INSTALL, "handler": "signal.signal(number, signal.SIG_DFL); signal.raise_signal(number)"},
+    ],
+    ids=["at its start", "in its handler"],
+)
+def test_a_server_that_puts_the_default_back(start, destination, parts):
+    process = start(program(**parts), env=destination.env)
+    process.terminate()
+    assert process.wait(60) == -signal.SIGTERM
+    assert_all_there(destination.spans())
+
+
 def test_an_ignored_signal_stays_ignored(start, destination):
     process = start(
         program(before="signal.signal(signal.SIGTERM, signal.SIG_IGN)", wait="input()"), env=destination.env
