@@ -232,7 +232,7 @@ SLOW_DISK = """
 """
 
 
-@pytest.mark.skipif("SANITIZED" in os.environ, reason="the sanitizers must be the first library")
+@pytest.mark.skipif(tools.IS_SANITIZED, reason="the sanitizers must be the first library")
 def test_on_a_slow_disk_a_region_waits_for_one_batch_and_not_for_the_backlog(tmp_path):
     shim = write_program(tmp_path, SLOW_DISK, "slow.c")
     subprocess.run([tools.program("cc"), "-shared", "-fPIC", shim, "-o", tmp_path / "slow.so"], check=True)
