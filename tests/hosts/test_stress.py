@@ -21,7 +21,8 @@ CASES = [
 def test_the_file_has_what_was_recorded(tmp_path, launch, seed, troubles):
     assert launch(stress.__file__, seed, *troubles).wait(60) == 0
     log = (tmp_path / "log").read_text()
-    assert [word for word in ("AssertionError", "OSError", "otelprof:") if word in log] == []
+    # Ctrl-C's tracebacks quote source lines, so only an error that was raised counts.
+    assert [word for word in ("AssertionError", "OSError:", "[Errno", "otelprof:") if word in log] == []
     # A process may be killed between making a file and filling it.
     assert [path.name for path in tmp_path.glob("own-*") if path.read_bytes() not in (path.name.encode(), b"")] == []
 
