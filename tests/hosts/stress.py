@@ -15,6 +15,7 @@ import random
 import signal
 import sys
 import time
+import warnings
 from pathlib import Path
 
 from otelprof import ProfilingRegion, TracingSession
@@ -111,6 +112,7 @@ class Supervisor:
 
 
 def main(seed, *troubles):
+    warnings.filterwarnings("ignore", ".* was never entered")  # Ctrl-C can come between making a region and `with`
     process = Process(seed, troubles)
     atexit.register(process.check_files)  # before the session's, so that it runs after
     supervisor = Supervisor(process)
