@@ -30,6 +30,7 @@ PATIENCE_SECONDS = 1.0
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ENDED_PLAN = "plan.ended"
+_REOPENINGS = 3
 _READINGS = 20
 
 
@@ -91,7 +92,11 @@ class Run:
         return file
 
     def has(self, name: str) -> bool:
-        return self._descriptor.is_open and os.access(name, os.F_OK, dir_fd=self._folder.fileno())
+        with suppress(
+            FileNotFoundError
+        ):  # not os.access, which says no when the program has just closed the descriptor
+            return bool(os.stat(name, dir_fd=self._folder.fileno()))
+        return False
 
     def read(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError), self.open(name) as file, open(file.fileno(), "rb", closefd=False) as stream:
@@ -225,7 +230,8 @@ class Run:
 
     @property
     def _folder(self) -> Descriptor:
-        if not self._descriptor.is_open:  # the program closed it, and it could not be found again
+        # Opening it again can fail for a moment, while the program is still closing descriptors.
+        if not any(self._descriptor.is_open for _ in range(_REOPENINGS)):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path))
         return self._descriptor
 

@@ -19,7 +19,7 @@ from otelprof.offline import load
 from tests.linux.messages import stored
 from tests.support.programs import write_program
 from tests.support.receivers import spans_in
-from tests.support.tools import ROOT, program
+from tests.support.tools import IS_SANITIZED, ROOT, program
 
 NOBODY = 65534
 PRELUDE = """\
@@ -56,6 +56,8 @@ needs_hardware = needs_event("instructions")
 
 def about(faults):
     """The interpreter may touch a new page or two of its own."""
+    if IS_SANITIZED:
+        pytest.skip("the sanitizer's shadow memory adds faults")
     return pytest.approx(faults + 10, abs=10)
 
 

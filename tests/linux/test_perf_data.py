@@ -98,7 +98,6 @@ def test_a_stop_needs_a_start():
         PerfData("page_faults").stop_task_measurement()
 
 
-@pytest.mark.skipif(IS_SANITIZED, reason="the sanitizer's shadow memory adds faults")
 def test_each_thread_has_its_own_counts():
     perf = PerfData("page_faults")
     together = threading.Barrier(3)
