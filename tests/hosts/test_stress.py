@@ -1,5 +1,6 @@
 """Whatever stress.py does to its processes, each span arrives once, its files stay intact, and nothing hangs."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -20,8 +21,8 @@ CASES = [
 @pytest.mark.parametrize(("seed", "troubles"), CASES)
 def test_the_file_has_what_was_recorded(tmp_path, launch, seed, troubles):
     assert launch(stress.__file__, seed, *troubles).wait(60) == 0
-    log = (tmp_path / "log").read_text()
-    # Ctrl-C's tracebacks quote source lines, so only an error that was raised counts.
+    # Ctrl-C's tracebacks quote source lines, and any error that was being handled just then. Neither counts.
+    log = re.sub(r".*\[Errno.*\n\nDuring handling", "", (tmp_path / "log").read_text())
     assert [word for word in ("AssertionError", "OSError:", "[Errno", "otelprof:") if word in log] == []
     # A process may be killed between making a file and filling it.
     assert [path.name for path in tmp_path.glob("own-*") if path.read_bytes() not in (path.name.encode(), b"")] == []
