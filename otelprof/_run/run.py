@@ -92,9 +92,8 @@ class Run:
         return file
 
     def has(self, name: str) -> bool:
-        with suppress(
-            FileNotFoundError
-        ):  # not os.access, which says no when the program has just closed the descriptor
+        # Not os.access, which says no when the program has just closed the descriptor.
+        with suppress(FileNotFoundError):
             return bool(os.stat(name, dir_fd=self._folder.fileno()))
         return False
 
