@@ -1,5 +1,6 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
+from posix.stat cimport struct_stat
 
 
 @cython.final
@@ -17,5 +18,6 @@ cdef class Descriptor:
 
     cdef int get(self) noexcept nogil
     cdef bint _is_ours(self) noexcept nogil
-    cdef int _take(self, int number) noexcept nogil
+    cdef bint _is_same_file(self, const struct_stat* status) noexcept nogil
+    cdef int _take(self, int number, const struct_stat* status) noexcept nogil
     cpdef void close(self) noexcept nogil

@@ -11,7 +11,7 @@ from libc.errno cimport EBADF, EMFILE, errno
 from posix cimport fcntl, unistd
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_NONE, mmap, munmap
 from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
-from posix.stat cimport fstat, struct_stat
+from posix.stat cimport fstat, stat, struct_stat
 
 from otelprof._guest.forks cimport generation, in_every_child
 
@@ -52,6 +52,7 @@ cdef extern from "<dirent.h>" nogil:
 
 cdef enum:
     MAX_NUMBER = 1 << 20
+    REOPENINGS = 8
     USUAL_LIMIT = 1024  # a higher number would only make the kernel's table larger
 
 cdef struct Entry:
@@ -98,8 +99,9 @@ cdef class Descriptor:
     """
 
     def __cinit__(self, int number):
+        cdef struct_stat status
         self.number, self.generation = -1, generation()
-        if self._take(number) < 0:
+        if number < 0 or fstat(number, &status) != 0 or self._take(number, &status) < 0:
             raise _error()
 
     def __dealloc__(self):
@@ -177,36 +179,47 @@ cdef class Descriptor:
     cdef int get(self) noexcept nogil:
         """The number, or -1."""
         cdef struct_stat status
-        if self._is_ours():
-            return self.number
-        if self.reopen_path == NULL or self.generation != generation():
-            return -1
-        cdef int number = openat(AT_FDCWD, self.reopen_path, self.reopen_flags | O_CLOEXEC, 0)
-        if fstat(number, &status) == 0 and status.st_ino == self.inode and status.st_dev == self.device:
-            return self._take(number)
-        unistd.close(number)
+        cdef int number
+        for _ in range(REOPENINGS):  # the program may close the new number too, and at once open a file there
+            if self._is_ours():
+                return self.number
+            if self.reopen_path == NULL or self.generation != generation():
+                break
+            if stat(self.reopen_path, &status) != 0 or not self._is_same_file(&status):
+                break
+            number = openat(AT_FDCWD, self.reopen_path, self.reopen_flags | O_CLOEXEC, 0)
+            if fstat(number, &status) == 0 and self._is_same_file(&status):
+                self._take(number, &status)
         return -1
+
+    cdef bint _is_same_file(self, const struct_stat* status) noexcept nogil:
+        return status.st_ino == self.inode and status.st_dev == self.device
 
     cdef bint _is_ours(self) noexcept nogil:
         return self.number >= 0 and _entries[self.number].serial == self.serial and _is_unchanged(self.number)
 
-    cdef int _take(self, int number) noexcept nogil:
+    cdef int _take(self, int number, const struct_stat* status) noexcept nogil:
         global _end_of_entries
-        cdef struct_stat status
+        cdef struct_stat copy
         cdef rlimit limit
-        if number < 0 or fstat(number, &status) != 0:
-            return -1
+        self.device, self.inode = status.st_dev, status.st_ino
         getrlimit(RLIMIT_NOFILE, &limit)
         cdef int high = fcntl.fcntl(number, F_DUPFD_CLOEXEC, <int>min(limit.rlim_cur, USUAL_LIMIT) * 3 // 4)
         if high >= 0:
+            if fstat(high, &copy) != 0 or not self._is_same_file(&copy):  # the number has become the program's
+                unistd.close(high)
+                set_errno(EBADF)
+                return -1
             unistd.close(number)
             number = high
+        elif errno == EBADF:
+            return -1
         if number >= MAX_NUMBER:
             unistd.close(number)
             set_errno(EMFILE)
             return -1
-        self.device, self.inode, self.serial = status.st_dev, status.st_ino, next_serial(&_serials)
-        _entries[number] = Entry(self.serial, _identity(&status))
+        self.serial = next_serial(&_serials)
+        _entries[number] = Entry(self.serial, _identity(status))
         if set_mark(number):
             _entries[number].identity = 0
         _end_of_entries = max(_end_of_entries, number + 1)

@@ -42,7 +42,7 @@ cdef enum:
     POLL_MICROSECONDS = 200
     STALL_MILLISECONDS = 250
     SLOW_DISK_MILLISECONDS = 10000  # for a holder that is in the middle of its write, and so is not stopped
-    TRIES = 3
+    TRIES = 8
 
 cdef enum:  # Extent.flags
     PROVISIONAL = 1

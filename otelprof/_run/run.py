@@ -30,7 +30,6 @@ PATIENCE_SECONDS = 1.0
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ENDED_PLAN = "plan.ended"
-_REOPENINGS = 3
 _READINGS = 20
 
 
@@ -229,8 +228,7 @@ class Run:
 
     @property
     def _folder(self) -> Descriptor:
-        # Opening it again can fail for a moment, while the program is still closing descriptors.
-        if not any(self._descriptor.is_open for _ in range(_REOPENINGS)):
+        if not self._descriptor.is_open:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.path))
         return self._descriptor
 
