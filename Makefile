@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
-NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h))
+NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h c))
 # The rest spend their time in other programs, or in Python alone.
 SANITIZED_TESTS := $(addprefix tests/,regions session guest linux offline promises/test_formats.py \
 	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py \
@@ -22,7 +22,7 @@ soak: dev
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter-out %.h,$(NATIVE))
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter-out %.h %.c,$(NATIVE))
 	$(BIN)/mypy
 	$(BIN)/stubtest $(subst /,.,$(basename $(wildcard otelprof/*/*.pyi))) --ignore-missing-stub --ignore-disjoint-bases \
 		--allowlist .ci/stubtest-allowlist --mypy-config-file pyproject.toml

@@ -5,6 +5,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from otelprof import _spool  # noqa: F401 (it loads the C core, which the compiled modules need)
 from otelprof._errors import OtelprofError
 from otelprof._regions.counter import trace_counter
 from otelprof._regions.recorder import process as _native_process
@@ -25,6 +26,7 @@ __all__ = [
     "ScopedProfiling",
     "TracingSession",
     "__version__",
+    "get_include",
     "propagate",
     "trace_counter",
 ]
@@ -46,6 +48,11 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'otelprof' has no attribute {name!r}")
         globals()[name] = value = getattr(importlib.import_module(_LAZY[name]), name)
         return value
+
+
+def get_include() -> str:
+    """Returns the folder of otelprof.h, for a compiler's -I."""
+    return os.path.join(os.path.dirname(__file__), "include")  # noqa: PTH118, PTH120 (pathlib is slow to import)
 
 
 def __dir__() -> list[str]:

@@ -18,6 +18,8 @@ PREFIX = "OTELPROF_"
 # Set by a session for its child processes.
 RUN_VARIABLE = "OTELPROF_RUN"
 PARENT_VARIABLE = "OTELPROF_PARENT"
+NATIVE_VARIABLE = "OTELPROF_NATIVE"
+LIBRARY_VARIABLE = "OTELPROF_LIBRARY"
 TRACE_SUFFIXES = (".otlp", ".pftrace", ".perfetto-trace", ".json", ".jsonl")
 
 _BOOLEANS = dict.fromkeys(("1", "t", "true", "y", "yes", "on"), True) | dict.fromkeys(
@@ -205,6 +207,12 @@ def is_sdk_disabled() -> bool:
     return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
 
 
+def switches_that_turn_off(*, is_overruled: bool) -> list[str]:
+    """What the two functions above look for, as NAME=value, for native code to look for too."""
+    ours = [] if is_overruled else [f"OTELPROF_ENABLE={text}" for text, is_on in _BOOLEANS.items() if not is_on]
+    return ["OTEL_SDK_DISABLED=true", *ours]
+
+
 def as_boolean(text: str) -> bool | None:
     return _BOOLEANS.get(text.lower())
 
@@ -243,7 +251,7 @@ def _warn_of_unknown_variables() -> None:
     by_stem = {name.upper(): s.metadata["variables"][0] for name, s in SETTINGS.items() if s.metadata["variables"]}
     by_stem |= {variable.removeprefix(PREFIX): variable for variable in ours if variable.startswith(PREFIX)}
     by_stem |= {"ENDPOINT": "OTEL_EXPORTER_OTLP_ENDPOINT", "INCLUDE": "OTELPROF_REGIONS"}
-    for variable in sorted(os.environ.keys() - ours - {RUN_VARIABLE, PARENT_VARIABLE}):
+    for variable in sorted(os.environ.keys() - ours - {RUN_VARIABLE, PARENT_VARIABLE, NATIVE_VARIABLE, LIBRARY_VARIABLE}):
         if variable.upper().startswith(PREFIX):
             import difflib
 

@@ -4,11 +4,10 @@ Such a fork copies the GIL as it stands, so a child whose parent had another thr
 therefore lets our own threads come to rest first, and keeps them there until the fork is over.
 """
 
+from otelprof._guest.cpython cimport holds_gil
+
 cdef extern from "<pthread.h>":
     int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil, void (*)() noexcept)
-
-cdef extern from "_guest/cpython.h" nogil:
-    bint holds_gil()
 
 cdef extern from "Python.h" nogil:
     void* PyEval_SaveThread()
@@ -54,8 +53,8 @@ cdef void in_every_child(ChildAction action) noexcept:
 
 def note_python_fork(bint is_under_way):
     """Says that this thread is inside a fork that Python knows of, and repairs the GIL after."""
-    global is_python_forking, _python_forks
-    _python_forks += is_under_way - is_python_forking
+    global is_python_forking
+    atomic_add(&_python_forks, is_under_way - is_python_forking)
     is_python_forking = is_under_way
 
 

@@ -3,14 +3,7 @@
  * Before Python 3.14, each `with` allocates two bound methods and has the collector track them, which costs more than
  * a whole region that is switched off. A QuickMethod hands out recycled, untracked ones instead.
  */
-#include <Python.h>
-
-/* Whatever is recycled is shared by all threads, and a free-threaded build can be run without the GIL. */
-#ifdef Py_GIL_DISABLED
-#define MAY_RECYCLE 0
-#else
-#define MAY_RECYCLE 1
-#endif
+#include "_guest/cpython.h"
 
 typedef PyObject *(*QuickFunction)(PyObject *self, PyObject *argument);
 
@@ -106,7 +99,7 @@ static PyTypeObject QuickMethodType = {
 
 static int quicken(PyTypeObject *type, const char *name, QuickFunction function, Py_ssize_t arguments,
                    int (*is_acyclic)(PyObject *)) {
-    if (PY_VERSION_HEX >= 0x030E0000 || !MAY_RECYCLE)
+    if (PY_VERSION_HEX >= 0x030E0000 || IS_FREE_THREADED) /* whatever is recycled is shared by all threads */
         return 0;
     if (PyType_Ready(&QuickBoundType) < 0 || PyType_Ready(&QuickMethodType) < 0)
         return -1;

@@ -7,10 +7,15 @@ from opentelemetry import context as context_api
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, set_span_in_context
 
+cimport cython
 from cpython.dict cimport PyDict_DelItem, PyDict_SetItem, PyDict_Update
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF
 
+from otelprof._guest.cpython cimport (
+    COLLECTS_ANYWHERE, has_weak_references, is_only_in_running_context, make_immortal, pause_collector,
+    resume_collector, running_context,
+)
 from otelprof._regions.span cimport IS_ABANDONED, IS_ENTERED, Span
 
 cdef extern from "Python.h":
@@ -19,18 +24,10 @@ cdef extern from "Python.h":
     int PyContext_Enter(object) except -1
     int PyContext_Exit(object) except -1
     void* PyThreadState_Get()
-    int PyGC_Disable()
-    int PyGC_Enable()
-    const long PY_VERSION_HEX
     PyObject* find "PyDict_GetItemWithError"(PyObject*, object)
     Py_ssize_t size_of "PyDict_GET_SIZE"(PyObject*)
     Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
     bint is_dict "PyDict_Check"(PyObject*)
-
-cdef extern from "_guest/cpython.h":
-    void* running_context()
-    bint has_weak_references(PyObject*)
-    bint is_only_in_running_context(PyObject*)
 
 
 def _find_variable():
@@ -43,13 +40,14 @@ def _find_variable():
 SHARES_CONTEXT = isinstance(_find_variable(), ContextVar)
 
 cdef object EMPTY = Context()
-cdef object VARIABLE = _find_variable() if SHARES_CONTEXT else ContextVar("otelprof")
-cdef object SPAN_KEY = next(iter(set_span_in_context(INVALID_SPAN, EMPTY)))
+VARIABLE = _find_variable() if SHARES_CONTEXT else ContextVar("otelprof")
+SPAN_KEY = next(iter(set_span_in_context(INVALID_SPAN, EMPTY)))
+for _shared in (EMPTY, VARIABLE, SPAN_KEY, Context):
+    make_immortal(_shared)
 
 # Before Python 3.12, a collection can start in the middle of setting a context variable, and the interpreter crashes if
 # a finalizer then sets one too. So no collection starts while we set ours, and a region in a finalizer gets a copy of
 # the context, which is thrown away when the collection ends.
-cdef bint COLLECTS_ANYWHERE = PY_VERSION_HEX < 0x030C0000
 cdef void* collecting_thread = NULL
 cdef void* interrupted_context = NULL
 cdef object finalizers_context = None
@@ -110,12 +108,11 @@ cpdef object get_context():
 cpdef int set_context(context) except -1:
     _isolate_finalizers()
     replaced = get_context()  # held, so that nothing is finalized while the collector is off
-    cdef bint was_collecting = COLLECTS_ANYWHERE and PyGC_Disable()
+    cdef bint was_collecting = pause_collector()
     try:
         PyContextVar_Set(VARIABLE, context)
     finally:
-        if was_collecting:
-            PyGC_Enable()
+        resume_collector(was_collecting)
     del replaced
     return 0
 
@@ -129,10 +126,15 @@ cdef inline bint _is_abandoned(span) noexcept:
     return span is not None and isinstance(span, Span) and (<Span>span).marks & IS_ABANDONED
 
 
+cdef object _outer_of(Span span):
+    with cython.critical_section(span):
+        return span.outer_span
+
+
 cdef inline object _live(span):
     """Returns the span; or, if it is a region that was exited elsewhere, the span that was current before it."""
     while _is_abandoned(span):
-        span = (<Span>span).outer_span
+        span = _outer_of(<Span>span)
     return span
 
 
@@ -214,5 +216,5 @@ cdef bint _is_only_hidden(Span span, current) noexcept:
     while current is not span:
         if not isinstance(current, Span) or ((<Span>current).frame == span.frame and not _is_abandoned(current)):
             return False
-        current = (<Span>current).outer_span
+        current = _outer_of(<Span>current)
     return True

@@ -5,11 +5,10 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport uint64_t
 
 from otelprof._regions.attributes cimport clean_text
-from otelprof._spool.layout cimport (
-    COUNTER_RECORD, FILE_SINK, INTEGER_VALUE, CounterRecord, Record, monotonic_ns, store_release,
-)
 from otelprof._regions.names cimport Counter
 from otelprof._regions.recorder cimport Process, Recorder, current_recorder
+from otelprof._spool.core cimport otelprof_set_latest
+from otelprof._spool.layout cimport COUNTER_RECORD, FILE_SINK, INTEGER_VALUE, CounterRecord, Record, monotonic_ns
 
 from otelprof import _notices
 from otelprof._regions import recorder as recorder_module
@@ -23,7 +22,7 @@ def trace_counter(name, value):
     cdef CounterRecord sample
     cdef double number
     cdef int overflow = 0
-    if recorder is None or recorder.paused:
+    if recorder is None or recorder.header.paused:
         return
     if type(value) is not float and type(value) is not int and (value := _as_number(name, value)) is None:
         return
@@ -39,14 +38,11 @@ def trace_counter(name, value):
     if not recorder.is_open:
         return
     sample.name, sample.time = counter.blob, monotonic_ns() + recorder.epoch_offset
-    counter.latest.sample[(counter.latest.updates + 1) % 2] = sample
-    store_release(&counter.latest.updates, counter.latest.updates + 1)
+    otelprof_set_latest(&recorder.spool.map, counter.latest, &sample)
     if recorder.header.sinks & 1 << FILE_SINK:
-        recorder.ring.append(
-            &sample.record, sizeof(sample), counter.utf8, 0 if counter.blob else len(counter.utf8), NULL
-        )
-    if recorder.observer is not None:
-        recorder.observer.counter(counter.name, value)
+        recorder.write(&sample.record, sizeof(sample), counter.utf8, 0 if counter.blob else len(counter.utf8), NULL)
+    if (observer := recorder.observer) is not None:
+        observer.counter(counter.name, value)
 
 
 cdef _as_number(name, value):

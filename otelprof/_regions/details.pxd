@@ -1,13 +1,7 @@
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint32_t
 
 from otelprof._regions.attributes cimport Limits
-from otelprof._spool.layout cimport PROBE_VALUES
 from otelprof._spool.wire cimport Buffer
-
-cdef struct Readings:
-    uint32_t present
-    uint32_t estimated
-    uint64_t values[PROBE_VALUES]
 
 cdef bytes encode_event(name, attributes, time, Limits limits, Py_ssize_t dropped)
 cdef bytes encode_link(context, attributes, Limits limits, Py_ssize_t dropped)
@@ -17,4 +11,3 @@ cdef bytes encode_scope(scope)
 cdef bytes encode_sdk_span(span, end_time, dict attributes)
 cdef void put_unless_set(Buffer* out, dict ours, dict theirs) noexcept
 cdef Py_ssize_t put_each(Buffer* out, list fields, bint with_details) noexcept
-cdef void put_readings(Buffer* out, tuple names, Readings* readings) noexcept

@@ -1,8 +1,6 @@
 """Encodes the fields of a span that its fixed record does not hold, and the whole of an SDK span."""
 
-from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.stdint cimport uint32_t, uint64_t
-from libc.string cimport memcpy
 
 from otelprof._regions.attributes cimport (
     Limits, clean_name, clean_text, put_attribute, put_attributes, put_text, update_clean,
@@ -10,8 +8,8 @@ from otelprof._regions.attributes cimport (
 from otelprof._spool.wire cimport (
     SPAN_ATTRIBUTES, SPAN_DROPPED_ATTRIBUTES, SPAN_DROPPED_EVENTS, SPAN_DROPPED_LINKS, SPAN_END, SPAN_EVENTS,
     SPAN_FLAGS, SPAN_KIND, SPAN_LINKS, SPAN_NAME, SPAN_PARENT_ID, SPAN_START, SPAN_STATUS, SPAN_TRACE_STATE, Buffer,
-    buffer_free, buffer_init, close_message, has_room, open_message, put_bytes, put_count, put_fixed32, put_fixed64,
-    put_raw, put_varint, span_flags, take_bytes, varint_size, write_varint,
+    buffer_free, buffer_init, close_message, open_message, put_bytes, put_count, put_fixed32, put_fixed64,
+    put_raw, put_varint, span_flags, take_bytes,
 )
 
 cdef Limits UNLIMITED = Limits()  # the SDK has applied its own
@@ -151,41 +149,3 @@ cdef Py_ssize_t put_each(Buffer* out, list fields, bint with_details) noexcept:
     for field in fields:
         put_raw(out, <const char*><bytes>field, len(<bytes>field))
     return 0
-
-
-cdef void put_readings(Buffer* out, tuple names, Readings* readings) noexcept:
-    cdef int bit
-    for bit in range(len(names)):
-        if readings.present >> bit & 1:
-            _put_reading(out, <str>names[bit], readings.values[bit])
-    if readings.estimated & readings.present:
-        attribute = _open_attribute(out, "perf.estimated")
-        value = open_message(out, 2)
-        array = open_message(out, 5)
-        for bit in range(len(names)):
-            if (readings.estimated & readings.present) >> bit & 1:
-                item = open_message(out, 1)
-                put_text(out, 1, names[bit])
-                close_message(out, item)
-        close_message(out, array)
-        close_message(out, value)
-        close_message(out, attribute)
-
-
-cdef inline void _put_reading(Buffer* out, str key, uint64_t value) noexcept:
-    """Encodes an integer attribute in one pass. Its key is at most 110 ASCII characters, so each length is a byte."""
-    cdef size_t key_size = PyUnicode_GET_LENGTH(key), value_size = varint_size(value)
-    cdef char* at
-    if has_room(out, key_size + 17):
-        at = out.data + out.size
-        at[0], at[1], at[2], at[3] = SPAN_ATTRIBUTES << 3 | 2, key_size + value_size + 5, 1 << 3 | 2, key_size
-        memcpy(at + 4, PyUnicode_DATA(key), key_size)
-        at += 4 + key_size
-        at[0], at[1], at[2] = 2 << 3 | 2, value_size + 1, 3 << 3
-        out.size = write_varint(at + 3, value) - out.data
-
-
-cdef inline size_t _open_attribute(Buffer* out, str key) noexcept:
-    start = open_message(out, SPAN_ATTRIBUTES)
-    put_text(out, 1, key)
-    return start

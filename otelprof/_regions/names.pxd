@@ -1,8 +1,8 @@
 cimport cython
 from libc.stdint cimport uint32_t
 
-from otelprof._spool.layout cimport CounterEntry, RegionEntry
 from otelprof._regions.probe cimport ThreadProbe
+from otelprof._spool.core cimport Writer
 from otelprof._spool.spool cimport Spool
 
 
@@ -23,7 +23,7 @@ cdef class Site(Shared):
     cdef str name
     cdef bytes utf8
     cdef str group
-    cdef RegionEntry* totals
+    cdef int totals  # the number of its entry, or -1
     cdef bint is_selected
     cdef object name_given  # the very objects by which it was last asked for
     cdef object group_given
@@ -35,26 +35,29 @@ cdef class Thread(Shared):
     cdef object name_seen
     cdef Py_ssize_t name_position
     cdef ThreadProbe probe
+    cdef Writer* writer
+    cdef Spool writers_spool  # if the writer is this thread's alone
+    cdef uint32_t id_for_slots  # if it has no blob
 
 
 @cython.final
 cdef class Counter:
     cdef str name
     cdef bytes utf8
-    cdef CounterEntry* latest
+    cdef int latest  # the number of its entry
     cdef uint32_t blob
 
 
 @cython.final
 cdef class Names:
     cdef Spool spool
+    cdef Writer* writer  # for every thread that has the GIL
     cdef object selector
     cdef object probe_factory
     cdef dict sites
     cdef dict grouped_sites
     cdef list recent_sites  # by the address of the name, which for a literal never changes
     cdef Py_ssize_t site_count
-    cdef dict totals
     cdef dict counters
     cdef object threads
     cdef Thread last_thread

@@ -7,16 +7,17 @@ from cpython.dict cimport PyDict_GetItem, PyDict_Next
 from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
 
+from otelprof._guest.cpython cimport IS_FREE_THREADED, make_immortal, thread_state_id
 from otelprof._regions.attributes cimport clean_name, clean_text, encode_attributes
-from otelprof._spool.layout cimport BLOB_BYTES, MAX_NAMES, CounterEntry, RegionEntry
+from otelprof._spool.core cimport (
+    entry_at, otelprof_add_site_blob, otelprof_add_thread_blob, otelprof_find_counter, otelprof_find_region,
+    otelprof_give_back, otelprof_take_writer,
+)
+from otelprof._spool.layout cimport MAX_NAMES, CounterEntry
 from otelprof._spool.spool cimport Spool
 
 from otelprof import _notices
 from otelprof._spool.constants import OVERFLOW
-
-cdef extern from "Python.h":
-    unsigned long long thread_state_id "PyThreadState_GetID"(void*)
-    void* PyThreadState_Get()
 
 cdef enum:
     MAX_CACHED = 10000  # a program may make up names without end
@@ -49,8 +50,13 @@ cdef class Site(Shared):
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class Thread(Shared):
-    """What the regions of one thread share: its id, its name and its probe."""
+    """What the regions of one thread share: its id, its name, its writer and its probe."""
+
+    def __dealloc__(self):
+        if self.writers_spool is not None:
+            otelprof_give_back(self.writer)
 
 
 @cython.final
@@ -96,12 +102,6 @@ cdef void _note_name(Thread thread) noexcept:
         thread.name_position = position
 
 
-cdef void _share(Shared shared, Spool spool) noexcept:
-    # Half of the blobs are kept for the names that totals go by.
-    if spool.header.blob_bytes + len(shared.fields) < BLOB_BYTES // 2:
-        shared.blob = spool.add_blob(shared.fields, len(shared.fields))
-
-
 cdef _warn_of_overflow(str what, str name):
     _notices.warn(
         f"there is room for the metrics of {<int>MAX_NAMES} {what} names; {name[:80]!r} and later ones are counted "
@@ -112,17 +112,20 @@ cdef _warn_of_overflow(str what, str name):
 
 @cython.final
 cdef class Names:
-    """One recorder's sites, counters and threads."""
+    """One recorder's sites, counters and threads. With no GIL, all threads read its caches, and change them in turn."""
 
     def __cinit__(self, Spool spool):
         self.spool = spool
         self.sites = {}
         self.grouped_sites = {}
         self.recent_sites = [None] * RECENT_SITES
-        self.totals = {OVERFLOW: <size_t>spool.regions.data}
         self.counters = {}
-        self.threads = threading.local()
+        self.set_probe_factory(None)
+        self.writer = otelprof_take_writer(&spool.map)
+        if self.writer == NULL:
+            raise MemoryError
 
+    @cython.critical_section
     def select(self, selector):
         self.selector = selector
         cdef Site site
@@ -130,9 +133,11 @@ cdef class Names:
             for site in list(sites.values()):
                 site.is_selected = selector is None or selector(site.name, site.group)
 
+    @cython.critical_section
     def set_probe_factory(self, factory):
         """Sets what makes each thread's probe, and releases the probes that were made so far."""
         fresh = threading.local()
+        make_immortal(fresh)
         self.probe_factory = factory
         released = self.threads, self.last_thread  # held, so that no finalizer runs between the next two lines
         self.last_thread_state = 0
@@ -142,8 +147,9 @@ cdef class Names:
     cdef Site site(self, name, group):
         cdef Site site = <Site>PyList_GET_ITEM(self.recent_sites, _recent_index(name))
         if site is None or site.name_given is not name or site.group_given is not group:
-            site = self._find_site(name, group)
-        if site.totals == NULL and site.is_selected:
+            with cython.critical_section(self):
+                site = self._find_site(name, group)
+        if site.totals < 0 and site.is_selected:
             self.find_totals(site)
         return site
 
@@ -169,7 +175,8 @@ cdef class Names:
             site.is_selected = self.selector is None or self.selector(site.name, group)
             if self.site_count < (MAX_CACHED if len(site.name) <= MAX_CACHED_LENGTH else MAX_CACHED // 100):
                 self.site_count += 1
-                _share(site, self.spool)
+                site.blob = otelprof_add_site_blob(&self.spool.map, site.fields, len(site.fields))
+                make_immortal(site)
                 sites = self.sites if group is None else self.grouped_sites.setdefault(group, {})
                 site = sites.setdefault(name, site)  # another thread may have been quicker
         return site
@@ -178,20 +185,15 @@ cdef class Names:
         cdef Site site = Site.__new__(Site)
         site.name = clean_name(name)
         site.utf8 = site.name.encode()
-        site.group = group
+        site.group, site.totals = group, -1
         site.attributes = attributes if group is None else {**attributes, "otelprof.group": group}
         site.fields = encode_attributes(site.attributes, site.name)
         return site
 
     cdef void find_totals(self, Site site) except *:
-        if site.name in self.totals:
-            site.totals = <RegionEntry*><size_t>self.totals[site.name]
-            return
-        site.totals = self.spool.add_region(site.utf8)
-        if site.totals != NULL:
-            self.totals[site.name] = <size_t>site.totals
-        else:
-            site.totals = <RegionEntry*>self.spool.regions.data
+        cdef int entry = otelprof_find_region(&self.spool.map, site.utf8, len(site.utf8))
+        site.totals = max(entry, 0)
+        if entry < 0:
             _warn_of_overflow("region", site.name)
 
     cdef Counter counter(self, name):
@@ -203,29 +205,34 @@ cdef class Names:
         cdef Counter counter = Counter.__new__(Counter)
         counter.name = clean_name(name)
         counter.utf8 = counter.name.encode()
-        counter.latest = self.spool.add_counter(counter.utf8)
-        if counter.latest == NULL:
-            counter.latest = <CounterEntry*>self.spool.counters.data
+        counter.latest = otelprof_find_counter(&self.spool.map, counter.utf8, len(counter.utf8))
+        if counter.latest < 0:
+            counter.latest = 0
             _warn_of_overflow("counter", counter.name)
         else:
-            counter.blob = counter.latest.name
+            counter.blob = (<CounterEntry*>entry_at(&self.spool.map.counters, counter.latest)).name
+            make_immortal(counter)
             self.counters[name] = counter
         return counter
 
     cdef Thread thread(self):
+        if IS_FREE_THREADED:
+            return self._find_thread()
         cdef Thread thread = self.last_thread
-        if self.last_thread_state == thread_state_id(PyThreadState_Get()) and _has_same_name(thread):
+        if self.last_thread_state == thread_state_id() and _has_same_name(thread):
             return thread
         thread = self._find_thread()
         self.last_thread_state = 0
         self.last_thread = thread
         if self.last_thread is thread:  # releasing the one before may have let another thread run
-            self.last_thread_state = thread_state_id(PyThreadState_Get())
+            self.last_thread_state = thread_state_id()
         return thread
 
     cdef Thread _find_thread(self):
         cdef Lease lease = getattr(self.threads, "lease", None)
-        if lease is not None and lease.thread.variables.get("_name") is lease.thread.name_seen:
+        if lease is not None and (
+            _has_same_name(lease.thread) or lease.thread.variables.get("_name") is lease.thread.name_seen
+        ):
             return lease.thread
         current = threading.current_thread()
         cdef Thread thread = Thread.__new__(Thread)
@@ -233,10 +240,18 @@ cdef class Names:
         _note_name(thread)
         thread.attributes = {"thread.id": threading.get_native_id(), "thread.name": clean_name(current.name)}
         thread.fields = encode_attributes(thread.attributes, None)
-        _share(thread, self.spool)
+        thread.blob = otelprof_add_thread_blob(&self.spool.map, thread.fields, len(thread.fields))
+        thread.id_for_slots = 0 if thread.blob else thread.attributes["thread.id"] & 0xFFFFFFFF
+        thread.writer = otelprof_take_writer(&self.spool.map) if IS_FREE_THREADED else NULL
+        if thread.writer == NULL:
+            thread.writer = self.writer
+        else:
+            thread.writers_spool = self.spool
+        with cython.critical_section(self):
+            probe_factory = self.probe_factory
         self.threads.lease = Lease(thread)
         if lease is not None:
             thread.probe = lease.thread.probe
-        elif self.probe_factory is not None:
-            thread.probe = self.probe_factory()
+        elif probe_factory is not None:
+            thread.probe = probe_factory()
         return thread

@@ -6,9 +6,11 @@ from libc.stdint cimport uint64_t
 
 from otelprof._regions.attributes cimport clean_text, update_clean
 from otelprof._regions.context cimport live_span, live_span_in
-from otelprof._spool.layout cimport REMOTE_PARENT
-from otelprof._regions.recorder cimport Recorder, next_id
+from otelprof._regions.host cimport Parent, otelprof_find_native_parent, otelprof_has_native_threads
+from otelprof._regions.recorder cimport Recorder
 from otelprof._regions.span cimport IS_UNDER_THRESHOLD, OPEN, RANDOM_TRACE_ID, SAMPLED, Extras, Span, extras_of
+from otelprof._spool.core cimport next_id
+from otelprof._spool.layout cimport REMOTE_PARENT
 
 from otelprof import _notices
 
@@ -26,6 +28,8 @@ cdef inline int _follow(Span region, Recorder recorder, parent, context) except 
 
     `context` is passed to the sampler; None means the current one.
     """
+    if otelprof_has_native_threads and context is None and _follow_native(region, parent):
+        return 0
     if isinstance(parent, Span) and (<Span>parent).state >= OPEN:
         return _inherit(region, <Span>parent)
     if parent is not None and _adopt_parent(region, recorder, parent, context):
@@ -50,13 +54,32 @@ cdef int _place_as_asked(Span region, Recorder recorder) except -1:
     return 0
 
 
+cdef bint _follow_native(Span region, current) except -1:
+    """Makes the region a child of the native region that called it, if one did."""
+    cdef Parent parent
+    if not otelprof_find_native_parent(&parent):
+        return False
+    region.region.trace_high, region.region.trace_low = parent.trace_high, parent.trace_low
+    region.region.parent_id = parent.span_id
+    region.trace_flags = parent.flags & (SAMPLED | RANDOM_TRACE_ID)
+    region.epoch_offset = parent.epoch_offset
+    if isinstance(current, Span) and (<Span>current).region.trace_low == parent.trace_low:
+        _inherit_trace_state(region, <Span>current)
+    return True
+
+
+cdef inline int _inherit_trace_state(Span region, Span parent) except -1:
+    if parent.extras is not None and parent.extras.trace_state_header:
+        extras = extras_of(region)
+        extras.trace_state, extras.trace_state_header = parent.extras.trace_state, parent.extras.trace_state_header
+    return 0
+
+
 cdef inline int _inherit(Span region, Span parent) except -1:
     region.region.trace_high, region.region.trace_low = parent.region.trace_high, parent.region.trace_low
     region.trace_flags = parent.trace_flags
     region.epoch_offset = parent.epoch_offset
-    if parent.extras is not None and parent.extras.trace_state_header:
-        extras = extras_of(region)
-        extras.trace_state, extras.trace_state_header = parent.extras.trace_state, parent.extras.trace_state_header
+    _inherit_trace_state(region, parent)
     while parent.marks & IS_UNDER_THRESHOLD:  # a task that starts after the region that made it was dropped
         if parent.parent_region is None:
             region.region.parent_id = parent.region.parent_id
@@ -90,8 +113,8 @@ cdef bint _adopt_parent(Span region, Recorder recorder, parent, context) except 
 
 
 cdef inline int _start_trace(Span region, Recorder recorder, context) except -1:
-    region.region.trace_high = next_id(&recorder.id_state[0])
-    region.region.trace_low = next_id(&recorder.id_state[1])
+    region.region.trace_high = next_id(&region.thread.writer.id_state[0])
+    region.region.trace_low = next_id(&region.thread.writer.id_state[1])
     region.trace_flags = SAMPLED | RANDOM_TRACE_ID
     region.epoch_offset = recorder.epoch_offset
     if recorder.has_ratio or recorder.sampler is not None:

@@ -1,10 +1,11 @@
 cimport cython
-from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from otelprof._guest.cpython cimport IS_FREE_THREADED
 from otelprof._regions.attributes cimport Limits
-from otelprof._spool.layout cimport Header
 from otelprof._regions.names cimport Names
+from otelprof._spool.core cimport Writer, spin_lock, spin_unlock
+from otelprof._spool.layout cimport Header, Record, Slot
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
 
@@ -17,7 +18,6 @@ cdef class Recorder:
     cdef Names names
     cdef Limits limits
     cdef readonly bint is_open
-    cdef public bint paused
     cdef public bint terminating
     cdef readonly int64_t epoch_offset
     cdef public object pipeline
@@ -29,12 +29,14 @@ cdef class Recorder:
     cdef public object default_parent
     cdef public object on_start
     cdef public object observer
-    cdef uint64_t id_state[2]
-    cdef PyObject* newest_open  # each open region holds a reference to itself
-    cdef tuple probe_names
+    cdef readonly bytes probe_names  # a line for each value
     cdef uint32_t totalled_probes
     cdef dict open_sdk_spans
     cdef dict scopes
+    cdef dict scope_blobs
+    cdef list ever_set
+
+    cdef bint write(self, Record* record, size_t fixed, const char* tail, size_t size, Slot* closes) except -1
 
 
 @cython.final
@@ -44,19 +46,24 @@ cdef class Process:
     cdef public object join
 
 
-cdef inline uint64_t next_id(uint64_t* state) noexcept:
-    """SplitMix64: no value comes twice in 2**64."""
-    state[0] += 0x9E3779B97F4A7C15ULL
-    cdef uint64_t mixed = (state[0] ^ state[0] >> 30) * 0xBF58476D1CE4E5B9ULL
-    mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBULL
-    return (mixed ^ mixed >> 31) or 1
+cdef inline void lock(Writer* writer) noexcept:
+    """With no GIL, any thread may end a region of this writer's. Nothing under the lock may touch Python."""
+    if IS_FREE_THREADED:
+        spin_lock(&writer.lock)
+
+
+cdef inline void unlock(Writer* writer) noexcept:
+    if IS_FREE_THREADED:
+        spin_unlock(&writer.lock)
 
 
 cdef inline Recorder current_recorder(Process process):
-    if process.recorder is None:
+    cdef Recorder recorder = process.recorder
+    if recorder is None:
         if not process.may_join:
             return None
-    elif process.recorder.is_open and not process.recorder.header.superseded:
-        return process.recorder
+    elif recorder.is_open and not recorder.header.superseded:
+        return recorder
     process.join()
-    return process.recorder if process.recorder is not None and process.recorder.is_open else None
+    recorder = process.recorder
+    return recorder if recorder is not None and recorder.is_open else None

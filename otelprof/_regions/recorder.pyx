@@ -1,19 +1,24 @@
 """One process's side of a run: its ring, ids and recording rules, and the way in for spans that are not regions."""
 
-import os
 import weakref
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from cpython.object cimport PyObject_GenericSetAttr
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from otelprof._guest.cpython cimport IS_FREE_THREADED, make_immortal
 from otelprof._guest.forks cimport in_every_child
 from otelprof._regions.attributes cimport Limits, clean_name
 from otelprof._regions.details cimport encode_scope, encode_sdk_span
+from otelprof._regions.names cimport Names, Thread
+from otelprof._spool.core cimport (
+    REFUSED, WRITTEN, Outcome, Writer, close_slot, is_sealed, open_slot, otelprof_add_blob, otelprof_add_site_blob,
+    otelprof_count_lost,
+)
 from otelprof._spool.layout cimport (
     FIELD_RECORD, FILE_SINK, HAS_RANDOM_TRACE_ID, OTLP_SINK, PROBE_VALUES, PROCESSOR_SINK, REGION_RECORD, REMOTE_PARENT,
     SPAN_KIND_SHIFT, SPAN_RECORD, Record, RegionRecord, Slot, SpanRecord, monotonic_ns,
 )
-from otelprof._regions.names cimport Names
 from otelprof._spool.ring cimport Ring
 
 from otelprof import _notices
@@ -22,6 +27,7 @@ cdef enum:
     NOT_THE_FILE = 1 << OTLP_SINK | 1 << PROCESSOR_SINK
     MAX_SCOPES = 1000
 
+cdef tuple HOOKS = ("sampler", "default_parent", "on_start", "observer")
 cdef uint64_t LOW_BITS = 0xFFFFFFFFFFFFFFFF
 
 
@@ -38,6 +44,7 @@ cdef class Process:
 
 cdef Process _process = Process()
 process = _process
+make_immortal(_process)
 
 
 cdef void _disown_in_child() noexcept:
@@ -45,7 +52,7 @@ cdef void _disown_in_child() noexcept:
     _process.may_join = True
     if _process.recorder is not None:
         _process.recorder.is_open = False
-        _process.recorder.ring.is_sealed = True
+        _process.recorder.spool.map.is_sealed = True
 
 
 in_every_child(_disown_in_child)
@@ -56,31 +63,56 @@ cdef class Recorder:
     """What regions, counters and SDK spans are recorded with: a ring, ids, and the rules that select them."""
 
     def __cinit__(self, Ring ring not None, int64_t epoch_offset):
-        cdef bytes seed = os.urandom(16)
         self.ring = ring
         self.spool = ring.spool
         self.header = ring.spool.header
         self.names = Names(ring.spool)
-        self.limits = Limits()
-        self.epoch_offset = ring.epoch_offset = epoch_offset
+        self.ever_set = []
+        self.set_limits(None)
+        self.epoch_offset = self.header.epoch_offset = epoch_offset
         self.follows_remote = True
-        self.id_state[0], self.id_state[1] = int.from_bytes(seed[:8], "big"), int.from_bytes(seed[8:], "big")
-        self.probe_names = ()
+        self.probe_names = b""
         self.open_sdk_spans = {}
-        self.scopes = {}
+        self.scopes, self.scope_blobs = {}, {}
         self.is_open = True
+        make_immortal(self)
+
+    def __setattr__(self, name, value):
+        if IS_FREE_THREADED and name in HOOKS and value not in self.ever_set:
+            self.ever_set.append(value)  # another thread may have read the last one, and not yet hold it
+        PyObject_GenericSetAttr(self, name, value)
+
+    @property
+    def paused(self):
+        return self.header.paused != 0
+
+    @paused.setter
+    def paused(self, bint is_paused):
+        self.header.paused = is_paused
 
     def close(self):
         """No region starts after this. Those that are open can still end, until the ring is sealed."""
         self.is_open = False
 
+    def release(self):
+        """The last step. With no GIL a recorder is never freed, and must not keep its spool's memory."""
+        if IS_FREE_THREADED:
+            self.spool.blank()
+
     def shift_clock(self, int64_t step_ns):
         """Moves the times of traces that start from now on."""
         self.epoch_offset += step_ns
-        self.ring.epoch_offset = self.epoch_offset
+        self.header.epoch_offset = self.epoch_offset
 
     def set_limits(self, limits):
-        self.limits = Limits(limits)
+        made = Limits(limits)
+        make_immortal(made)
+        self.limits = made
+
+    @property
+    def span_limits(self):
+        """The most attributes and events that a span keeps, and the longest value."""
+        return self.limits.attributes, self.limits.events, self.limits.span_value_length
 
     def select(self, selector):
         """`selector(name, group)` says whether a region is recorded; its answers are kept until the next call."""
@@ -106,24 +138,35 @@ cdef class Recorder:
     def set_probe_values(self, attribute_names):
         if len(attribute_names) > PROBE_VALUES or not all(n.isascii() and len(n) <= 110 for n in attribute_names):
             raise ValueError(f"at most {<int>PROBE_VALUES} ASCII names of at most 110 characters: {attribute_names}")
-        self.probe_names = tuple([clean_name(name) for name in attribute_names])
         self.totalled_probes = sum([
-            <object>1 << bit for bit, name in enumerate(self.probe_names) if name.startswith("perf.")
+            <object>1 << bit for bit, name in enumerate(attribute_names) if name.startswith("perf.")
         ])
-        cdef bytes names = "\n".join([name.removeprefix("perf.") for name in self.probe_names]).encode()
-        self.header.probe_names = self.spool.add_blob(names, len(names))
+        self.probe_names = "".join([f"{name}\n" for name in attribute_names]).encode()
+        self.header.probe_names = otelprof_add_blob(&self.spool.map, self.probe_names, len(self.probe_names))
+
+    cdef bint write(self, Record* record, size_t fixed, const char* tail, size_t size, Slot* closes) except -1:
+        """Appends a record that is not a region's, or counts it as lost. Returns whether the ring took it."""
+        cdef Thread thread = self.names.thread() if IS_FREE_THREADED and record.kind != FIELD_RECORD else None
+        cdef Writer* writer = self.names.writer if thread is None else thread.writer
+        if is_sealed(writer.spool):
+            return False
+        lock(writer)
+        cdef Outcome outcome = self.ring.append(writer, record, fixed, tail, size, closes)
+        unlock(writer)
+        if outcome != WRITTEN:
+            otelprof_count_lost(writer.spool, record, outcome)
+        return outcome == WRITTEN
 
     def record_field(self, bytes field not None):
         """Returns whether the ring took it."""
         cdef Record record = Record(0, FIELD_RECORD, 0, 0)
-        return self.ring.feeds(FILE_SINK) and self.ring.append(&record, sizeof(record), field, len(field), NULL)
+        return self.ring.feeds(FILE_SINK) and self.write(&record, sizeof(record), field, len(field), NULL)
 
     def record_span(self, bytes span not None, bytes scope not None, bint to_file, bint to_network):
         cdef int skip_sinks = (0 if to_file else 1 << FILE_SINK) | (0 if to_network else NOT_THE_FILE)
         cdef SpanRecord record = SpanRecord(Record(0, SPAN_RECORD, skip_sinks, 0), len(scope))
         cdef bytes tail = scope + span
-        if not self.ring.append(&record.record, sizeof(record), tail, len(tail), NULL):
-            self.ring.refuse(&record.record)
+        self.write(&record.record, sizeof(record), tail, len(tail), NULL)
 
     def sdk_span_started(self, span, bint copy_only):
         cdef RegionRecord region
@@ -137,7 +180,9 @@ cdef class Recorder:
         region.record.flags |= NOT_THE_FILE if copy_only else 0
         region.record.flags |= REMOTE_PARENT if parent is not None and parent.is_remote else 0
         region.record.flags |= HAS_RANDOM_TRACE_ID if context.trace_flags.random_trace_id else 0
-        region.site, region.thread = 0, self.names.thread().blob
+        cdef Thread thread = self.names.thread()
+        cdef uint32_t scope = _scope_blob(self, span.instrumentation_scope)
+        region.site, region.thread = 0, thread.blob
         region.trace_high, region.trace_low = context.trace_id >> 64, context.trace_id & LOW_BITS
         region.span_id = context.span_id
         region.parent_id = 0 if parent is None else parent.span_id
@@ -145,7 +190,10 @@ cdef class Recorder:
         cdef OpenSdkSpan tracked = OpenSdkSpan(self, context.span_id, copy_only)
         tracked.span = weakref.ref(span, tracked.forget)
         if self.is_open:
-            tracked.slot = self.spool.open_slot(&region, name, len(name))
+            tracked.writer = thread.writer
+            lock(tracked.writer)
+            tracked.slot = open_slot(tracked.writer, &region, name, len(name), scope, thread.id_for_slots)
+            unlock(tracked.writer)
             self.open_sdk_spans[tracked.span_id] = tracked
 
     def sdk_span_ended(self, span, bint copy_only):
@@ -158,17 +206,22 @@ cdef class Recorder:
     def end_open_sdk_spans(self):
         cdef OpenSdkSpan tracked
         for tracked in list(self.open_sdk_spans.values()):
-            if (span := tracked.span()) is not None:
+            with cython.critical_section(tracked):
+                reference = tracked.span
+            if (span := reference()) is not None:
                 end_time = max(span.start_time, monotonic_ns() + self.epoch_offset)
                 _record_sdk_span(self, span, tracked, tracked.copy_only, end_time, True)
 
 
 @cython.final
 cdef class OpenSdkSpan:
+    """The slot of an SDK span that has started."""
+
     cdef Recorder recorder
     cdef object span_id
     cdef object span
     cdef bint copy_only
+    cdef Writer* writer
     cdef Slot* slot
 
     def __cinit__(self, Recorder recorder, span_id, bint copy_only):
@@ -176,9 +229,16 @@ cdef class OpenSdkSpan:
 
     def forget(self, _reference=None):
         """Also called for a span that was thrown away without being ended, which the SDK never exports."""
-        if self.recorder.open_sdk_spans.pop(self.span_id, None) is self and not self.recorder.ring.is_sealed:
-            self.recorder.spool.close_slot(self.slot)
-        self.span = _gone
+        if self.recorder.open_sdk_spans.pop(self.span_id, None) is self:
+            self.close()
+
+    cdef close(self):
+        if not is_sealed(self.writer.spool):
+            lock(self.writer)
+            close_slot(self.writer, self.slot)
+            unlock(self.writer)
+        with cython.critical_section(self):
+            self.span = _gone
 
 
 def _gone():
@@ -203,12 +263,23 @@ cdef _record_sdk_span(Recorder recorder, span, OpenSdkSpan tracked, bint copy_on
         if recorder.open_sdk_spans.pop(tracked.span_id, None) is None:
             return  # another thread recorded it meanwhile
         slot = tracked.slot
-    if tail is None or not recorder.ring.append(&record.record, sizeof(record), tail, len(tail), slot):
-        recorder.ring.refuse(&record.record)
+    if tail is None:
+        otelprof_count_lost(&recorder.spool.map, &record.record, REFUSED)
+    else:
+        recorder.write(&record.record, sizeof(record), tail, len(tail), slot)
     if tracked is not None:
-        if not recorder.ring.is_sealed:
-            recorder.spool.close_slot(slot)
-        tracked.span = _gone
+        tracked.close()
+
+
+cdef uint32_t _scope_blob(Recorder recorder, scope) except? 0:
+    """Returns where the spool has the scope, for a span that is still open at a kill; or 0."""
+    try:
+        fields = _scope_fields(recorder, scope)
+    except Exception:  # its end will say so
+        return 0
+    if fields not in recorder.scope_blobs and len(recorder.scope_blobs) < MAX_SCOPES:
+        recorder.scope_blobs[fields] = otelprof_add_site_blob(&recorder.spool.map, fields, len(fields))
+    return recorder.scope_blobs.get(fields, 0)
 
 
 cdef bytes _scope_fields(Recorder recorder, scope):

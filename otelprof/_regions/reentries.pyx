@@ -6,24 +6,20 @@ finding it take constant time, since one object may serve every task of a server
 
 from cpython.object cimport PyObject
 
+from otelprof._guest.cpython cimport pause_collector, resume_collector
 from otelprof._regions.context cimport live_span
 from otelprof._regions.span cimport INERT, IS_ENTERED, Extras, Span, extras_of
-
-cdef extern from "Python.h":
-    int PyGC_Disable()
-    int PyGC_Enable()
 
 
 cdef int add_reentry(Span region, Span reentry) except -1:
     """Notes a reentry whose frame is set. The latest is kept apart, so that a plain loop needs no table."""
     cdef Extras extras = extras_of(region)
-    cdef bint was_collecting = PyGC_Disable()  # a finalizer could enter the region, or let another thread do so
+    cdef bint was_collecting = pause_collector()  # a finalizer could enter the region, or let another thread do so
     try:
         _file_latest(extras)
         extras.latest_reentry = reentry
     finally:
-        if was_collecting:
-            PyGC_Enable()
+        resume_collector(was_collecting)
     return 0
 
 
@@ -37,13 +33,12 @@ cdef Span take_reentry(Span region, void* frame):
     if latest is not None and (latest is current or (latest.state == INERT and latest.frame == frame)):
         extras.latest_reentry = None
         return latest
-    cdef bint was_collecting = PyGC_Disable()
+    cdef bint was_collecting = pause_collector()
     try:
         _file_latest(extras)
         return _take_filed(region, extras.reentries, current, frame)
     finally:
-        if was_collecting:
-            PyGC_Enable()
+        resume_collector(was_collecting)
 
 
 cdef Span _take_filed(Span region, dict reentries, current, void* frame):

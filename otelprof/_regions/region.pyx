@@ -12,17 +12,19 @@ from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from otelprof._guest.cpython cimport IS_FREE_THREADED, is_in_generator, is_unshared, running_frame
 from otelprof._regions.attributes cimport clean_text
 from otelprof._regions.context cimport get_context, leave, make_current
-from otelprof._spool.layout cimport REGION_RECORD, SPAN_KIND_SHIFT, monotonic_ns
-from otelprof._regions.parents cimport place
 from otelprof._regions.names cimport Site, Source
-from otelprof._regions.recorder cimport Process, Recorder, current_recorder, next_id
+from otelprof._regions.parents cimport place
+from otelprof._regions.recorder cimport Process, Recorder, current_recorder
 from otelprof._regions.reentries cimport add_reentry, take_reentry
 from otelprof._regions.span cimport (
-    INERT, IS_ENTERED, IS_SPARED, IS_UNDER_THRESHOLD, MAY_SUSPEND, NEW, OPEN, SAMPLED, Extras, Span, enlist, extras_of,
-    finish, note_exception, set_values,
+    INERT, IS_ENTERED, IS_UNDER_THRESHOLD, MAY_SUSPEND, NEW, OPEN, SAMPLED, Extras, Span, enlist, extras_of, finish,
+    keep_after_all, note_exception, set_values,
 )
+from otelprof._spool.core cimport next_id
+from otelprof._spool.layout cimport REGION_RECORD, SPAN_KIND_SHIFT, monotonic_ns
 
 from otelprof import _notices
 from otelprof._regions import recorder as recorder_module
@@ -34,13 +36,7 @@ cdef extern from "Python.h":
     void set_constructor(PyTypeObject*, object (*)(object, PyObject**, size_t, PyObject*))
     Py_ssize_t PyVectorcall_NARGS(size_t)
 
-cdef extern from "_guest/cpython.h":
-    void* running_frame()
-    bint is_in_generator()
-    bint is_unshared(PyObject*)
-
 cdef extern from "bound.h":
-    const bint MAY_RECYCLE
     int quicken(
         PyTypeObject*, const char* name, object (*)(object, object), Py_ssize_t arguments, int (*)(PyObject*) noexcept
     ) except -1
@@ -109,11 +105,13 @@ cdef class ProfilingRegion(Span):
 
     def start(self):
         """Starts the region without making it current, and returns the handle whose `end()` ends it."""
-        cdef ProfilingRegion region = self if self.state == NEW else self._again()
-        region.marks |= MAY_SUSPEND
-        region.frame = NULL
-        _begin(region)
-        return region
+        with cython.critical_section(self):
+            if self.state == NEW:
+                self.marks |= MAY_SUSPEND
+                self.frame = NULL
+                _begin(self)
+                return self
+        return ProfilingRegion.start(self._again())
 
     def __call__(self, function):
         from otelprof._regions.decorators import decorate
@@ -142,7 +140,7 @@ cdef class ProfilingRegion(Span):
         if self.state != NEW:
             return self.state == OPEN
         cdef Recorder recorder = current_recorder(process)
-        if recorder is None or recorder.paused:
+        if recorder is None or recorder.header.paused:
             self.state = INERT
         elif not recorder.names.site(self.name_given, self.group_given).is_selected:
             self.state = INERT
@@ -254,6 +252,13 @@ cdef list _listed(links):
 
 
 cdef inline ProfilingRegion _enter(ProfilingRegion region):
+    if not IS_FREE_THREADED:
+        return _enter_alone(region)
+    with cython.critical_section(region):
+        return _enter_alone(region)
+
+
+cdef inline ProfilingRegion _enter_alone(ProfilingRegion region):
     if region.state != NEW:
         return _enter_again(region)
     region.frame = running_frame()
@@ -275,9 +280,18 @@ cdef ProfilingRegion _enter_again(ProfilingRegion region):
 
 
 cdef inline int _exit(Span region, exception) except -1:
-    cdef int64_t now
     if region.extras is not None:
-        region = take_reentry(region, running_frame())
+        with cython.critical_section(region):
+            reentry = take_reentry(region, running_frame())
+        region = reentry
+    if not IS_FREE_THREADED:
+        return _exit_alone(region, exception)
+    with cython.critical_section(region):
+        return _exit_alone(region, exception)
+
+
+cdef inline int _exit_alone(Span region, exception) except -1:
+    cdef int64_t now
     try:
         if region.state == OPEN:
             now = monotonic_ns()
@@ -301,7 +315,7 @@ cdef inline void _keep_for_reuse(Span region) noexcept:
     Its `with` still holds it, so `_new_region` checks that nobody does before it is used again.
     """
     global spare_count
-    if not MAY_RECYCLE or region.marks & ~(IS_SPARED | MAY_SUSPEND) or region.outer_span is not None:
+    if IS_FREE_THREADED or region.marks & ~MAY_SUSPEND or region.outer_span is not None:
         return
     if spare_count < SPARE_REGIONS and _is_acyclic(<PyObject*>region):
         Py_INCREF(region)
@@ -322,7 +336,7 @@ cdef inline ProfilingRegion _new_region():
         if region.site is not None or region.extras is not None:
             memset(&region.region, 0, sizeof(region.region))
             region.values = region.site = region.extras = None
-            region.trace_flags = region.status = region.open_children = 0
+            region.trace_flags = region.status = region.is_spared = region.open_children = region.native_children = 0
         region.state = region.marks = region.region.record.flags = 0
         return region
     return ProfilingRegion.__new__(ProfilingRegion)
@@ -351,7 +365,7 @@ cdef inline bint _begin(Span region) except -1:
     """Starts the region if a session wants it, and returns whether one does."""
     region.state = INERT
     cdef Recorder recorder = current_recorder(process)
-    return recorder is not None and not recorder.paused and _open(region, recorder)
+    return recorder is not None and not recorder.header.paused and _open(region, recorder)
 
 
 cdef bint _open(Span region, Recorder recorder) except -1:
@@ -362,23 +376,29 @@ cdef bint _open(Span region, Recorder recorder) except -1:
         return False
     region.recorder, region.site, region.thread = recorder, site, recorder.names.thread()
     region.region.record.kind = REGION_RECORD
-    region.region.span_id = next_id(&recorder.id_state[0])
+    region.region.span_id = next_id(&region.thread.writer.id_state[0])
     place(region, recorder)
     if region.attributes_given is not None and region.trace_flags & SAMPLED:
         set_values(region, region.attributes_given)
     if region.thread.probe is not None or recorder.observer is not None:
         _prepare_hooks(region, recorder)
-    if region.parent_region is not None and region.parent_region.marks & IS_UNDER_THRESHOLD:
-        region.parent_region.get_span_context()  # it ended while users' code ran above; this writes it after all
-    if not recorder.is_open:  # users' code ran above, and so may other threads have
+    if not enlist(region):  # users' code ran above, and so may other threads have
         _abort(region)
         return False
-    enlist(region)
+    if recorder.threshold_ns and region.parent_region is not None:
+        _keep_if_dropped(region.parent_region)
     if region.extras is not None:
         _add_deferred(region, region.extras)
     if recorder.on_start is not None:
         _announce(region, recorder)
     return True
+
+
+cdef void _keep_if_dropped(Span parent) noexcept:
+    """The parent may have ended under the threshold between being chosen and hearing of its child."""
+    with cython.critical_section(parent):
+        if parent.marks & IS_UNDER_THRESHOLD:
+            keep_after_all(parent)
 
 
 cdef int _add_deferred(Span region, Extras extras) except -1:
@@ -425,8 +445,8 @@ cdef int _announce(Span region, Recorder recorder) except -1:
     if region.extras is not None and region.extras.context_given is not None:
         context = region.extras.context_given
     try:
-        if region.trace_flags & SAMPLED:
-            recorder.on_start(region, context)
+        if region.trace_flags & SAMPLED and (on_start := recorder.on_start) is not None:
+            on_start(region, context)
     except Exception as error:
         _notices.report(f"a span processor's on_start raised {error!r}", key="on_start")
     return 0

@@ -16,13 +16,13 @@ class Selection:
 
     def __init__(self, settings: Settings) -> None:
         switches = [_SWITCHES[token.lower()] for token in settings.groups if token.lower() in _SWITCHES]
-        self._has_every_group = bool(switches) and switches[-1]
-        self._groups = {token for token in settings.groups if token.lower() not in _SWITCHES}
+        self.has_every_group = bool(switches) and switches[-1]
+        self.groups = {token for token in settings.groups if token.lower() not in _SWITCHES}
         self._included = _Patterns(settings.regions) if settings.regions else None
         self._excluded = _Patterns(settings.exclude)
 
     def __call__(self, name: str, group: str | None) -> bool:
-        if group is not None and not self._has_every_group and group not in self._groups:
+        if group is not None and not self.has_every_group and group not in self.groups:
             if group.startswith("{"):  # the text of a dict
                 _notices.warn(
                     f"ProfilingRegion({name[:80]!r}, {{...}}) is not recorded: the second argument is a group; "

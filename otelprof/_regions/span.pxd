@@ -2,9 +2,9 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from otelprof._spool.layout cimport RegionRecord, Slot
 from otelprof._regions.names cimport Site, Thread
 from otelprof._regions.recorder cimport Recorder
+from otelprof._spool.layout cimport RegionRecord, Slot
 
 cdef enum:  # Span.state
     NEW = 0
@@ -15,7 +15,6 @@ cdef enum:  # Span.state
 cdef enum:  # Span.marks
     IS_ENTERED = 1
     IS_ABANDONED = 2  # exited, but some context may still have it as the current span
-    IS_SPARED = 4  # kept whatever the threshold
     IS_UNDER_THRESHOLD = 8
     IS_UNFINISHED = 16
     SHADOWS_OURS = 32  # an attribute may have a key that we set too
@@ -61,7 +60,9 @@ cdef class Span:
     cdef uint8_t marks
     cdef uint8_t trace_flags
     cdef uint8_t status
+    cdef uint8_t is_spared  # kept whatever the threshold. Other threads change this and the two counts
     cdef uint32_t open_children
+    cdef uint32_t native_children  # that are open or were kept
     cdef int64_t epoch_offset
     cdef Slot* slot
     cdef void* frame  # only compared: which generator or coroutine entered it; NULL in a handle
@@ -94,5 +95,6 @@ cdef inline Extras extras_of(Span span):
 
 cdef int set_values(Span span, attributes) except -1
 cdef int note_exception(Span span, exception) except -1
-cdef void enlist(Span span) noexcept
+cdef bint enlist(Span span) noexcept
+cdef void keep_after_all(Span span) noexcept
 cdef int finish(Span span, int64_t end) except -1

@@ -1,7 +1,8 @@
 """The methods and properties that make a region an OpenTelemetry span.
 
 Allocating a container can start a collection, and a finalizer can then end the span, or let another thread end it. So
-code here allocates first and checks the span's state afterwards.
+code here allocates first and checks the span's state afterwards. With no GIL, a critical section on the span gives the
+same guarantee, and no more.
 """
 
 from types import MappingProxyType
@@ -13,6 +14,7 @@ from cpython.dict cimport PyDict_Next, PyDict_Update
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 
+from otelprof._guest.cpython cimport IS_FREE_THREADED, context_switches, thread_state_id
 from otelprof._regions.attributes cimport clean_name, clean_text, is_clean_scalar, update_clean
 from otelprof._regions.details cimport describe_exception, encode_event, encode_link
 from otelprof._spool.layout cimport REMOTE_PARENT, SPAN_KIND_SHIFT, monotonic_ns
@@ -44,19 +46,20 @@ cdef class Span:
     def get_span_context(self):
         if self.state < OPEN:
             return INVALID_SPAN_CONTEXT
-        self.marks |= IS_SPARED  # whoever has the context can name this span as a parent
-        if self.marks & IS_UNDER_THRESHOLD:
-            _keep_after_all(self)
+        keep_after_all(self)  # whoever has the context can name this span as a parent
         return self.context
 
+    @cython.critical_section
     def set_attribute(self, key, value):
         if _is_recording(self):
             set_values(self, {key: value} if isinstance(key, str) else {None: value})
 
+    @cython.critical_section
     def set_attributes(self, attributes):
         if _is_recording(self):
             set_values(self, attributes)
 
+    @cython.critical_section
     def add_event(self, name, attributes=None, timestamp=None):
         if not _is_recording(self):
             return
@@ -68,6 +71,7 @@ cdef class Span:
             extras.events = extras.events or made
         extras.dropped_events += _append_within(extras.events, event, limits.events)
 
+    @cython.critical_section
     def add_link(self, context, attributes=None):
         if not _is_recording(self):
             return
@@ -86,6 +90,7 @@ cdef class Span:
             extras.links = extras.links or made
         extras.dropped_links += _append_within(extras.links, link, limits.links)
 
+    @cython.critical_section
     def update_name(self, name):
         """Renames the span. Its duration is counted in the metrics of its last name."""
         if self.state != OPEN or not self.recorder.is_open:
@@ -96,12 +101,14 @@ cdef class Span:
         if self.state == OPEN:
             self.site = site
 
+    @cython.critical_section
     def set_status(self, status, description=None):
         if isinstance(status, Status):
             status, description = status.status_code, status.description
         if isinstance(status, StatusCode):
             _set_status(self, status.value, description)
 
+    @cython.critical_section
     def record_exception(self, exception, attributes=None, timestamp=None, escaped=False):
         if not _is_recording(self):
             return
@@ -110,12 +117,14 @@ cdef class Span:
         update_clean(described, attributes, INT64_MAX, INT64_MAX)
         self.add_event("exception", described, timestamp)
 
+    @cython.critical_section
     def end(self, end_time=None):
         """Ends the span, on any thread. Only the first end counts."""
         if self.state == OPEN:
             finish(self, _time_or_now(self, end_time))
 
     @property
+    @cython.critical_section
     def name(self):
         if self.site is not None:
             return self.site.name
@@ -126,6 +135,7 @@ cdef class Span:
         return self.group_given
 
     @property
+    @cython.critical_section
     def attributes(self):
         from copy import deepcopy  # the encoder trusts what is in nested mappings
 
@@ -144,6 +154,7 @@ cdef class Span:
         return self.region.end if self.state == ENDED else None
 
     @property
+    @cython.critical_section
     def context(self):
         """The span's context. Unlike `get_span_context`, reading it does not spare the region from the threshold."""
         if self.state < OPEN:
@@ -167,6 +178,7 @@ cdef class Span:
     def _may_suspend(self):
         return self.marks & MAY_SUSPEND != 0
 
+    @cython.critical_section
     def _note_suspension(self):
         self.marks |= HAS_SUSPENDED
 
@@ -246,6 +258,8 @@ cdef int set_values(Span span, attributes) except -1:
     if span.state == ENDED:
         return 0
     limits = span.recorder.limits
+    if IS_FREE_THREADED and type(attributes) is dict:
+        attributes = (<dict>attributes).copy()
     if type(attributes) is dict and len(<dict>attributes) <= limits.attributes - len(values):
         while PyDict_Next(attributes, &position, &key, &value):
             if not (

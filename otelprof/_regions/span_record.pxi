@@ -3,48 +3,73 @@
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t
+from posix.unistd cimport usleep
 
-from otelprof._regions.attributes cimport put_attribute, put_attributes, put_text
-from otelprof._regions.details cimport Readings, put_each, put_readings, put_status, put_unless_set
-from otelprof._spool.layout cimport (
-    BUCKETS, HAS_RANDOM_TRACE_ID, ExemplarEntry, RegionEntry, RegionRecord, fence_stores, monotonic_ns, store_release,
+from otelprof._regions.attributes cimport put_attributes, put_text
+from otelprof._regions.details cimport put_each, put_status, put_unless_set
+from otelprof._regions.recorder cimport Recorder, lock, unlock
+from otelprof._spool.core cimport (
+    REFUSED, WRITTEN, Outcome, Readings, Writer, add_to_totals, append, close_slot, count_sampled_out,
+    count_under_threshold, is_sealed, open_slot, otelprof_count_lost, otelprof_put_readings,
 )
-from otelprof._regions.recorder cimport Recorder
+from otelprof._spool.layout cimport HAS_RANDOM_TRACE_ID, RegionRecord, add_shared, monotonic_ns
 from otelprof._spool.wire cimport (
     SPAN_ATTRIBUTES, SPAN_DROPPED_ATTRIBUTES, SPAN_DROPPED_EVENTS, SPAN_DROPPED_LINKS, SPAN_NAME, SPAN_TRACE_STATE,
-    Buffer, buffer_free, buffer_init, put_count, put_raw,
+    Buffer, buffer_free, buffer_init, put_count, put_raw, put_unfinished,
 )
 
-from otelprof._spool.constants import BUCKET_BOUNDS_NS
 
-cdef extern from "_guest/cpython.h":
-    uint64_t context_switches()
-    uint64_t thread_state_id()
-
-cdef uint64_t BUCKET_BOUNDS[BUCKETS]
-BUCKET_BOUNDS[:] = [*BUCKET_BOUNDS_NS, 2**64 - 1]
+cdef inline void _count_child(Span parent, int step) noexcept:
+    if IS_FREE_THREADED:
+        add_shared(&parent.open_children, step)
+    else:
+        parent.open_children += step
 
 
-cdef void enlist(Span span) noexcept:
-    """Opens the span. Runs no Python, so that no other thread can close the session halfway."""
-    cdef Recorder recorder = span.recorder
-    cdef Site site = span.site
+cdef bint enlist(Span span) noexcept:
+    """Opens the span, unless its session has closed. It runs no Python, so no other thread can close that halfway.
+
+    Each writer has a list of its open spans, which holds a reference to each.
+    """
+    cdef Writer* writer = span.thread.writer
+    if not span.recorder.is_open:
+        return False
+    lock(writer)
+    if IS_FREE_THREADED and not span.recorder.is_open:
+        unlock(writer)
+        return False
     Py_INCREF(span)
     span.state = OPEN
-    span.older, span.newer = recorder.newest_open, NULL
+    span.older, span.newer = <PyObject*>writer.newest_open, NULL
     if span.older != NULL:
         (<Span>span.older).newer = <PyObject*>span
-    recorder.newest_open = <PyObject*>span
+    writer.newest_open = <PyObject*>span
     if span.parent_region is not None:
-        span.parent_region.open_children += 1
-    span.region.site, span.region.thread = site.blob, span.thread.blob
+        _count_child(span.parent_region, 1)
+    span.region.site, span.region.thread = span.site.blob, span.thread.blob
     span.region.record.flags |= HAS_RANDOM_TRACE_ID if span.trace_flags & RANDOM_TRACE_ID else 0
     span.region.start = monotonic_ns() + span.epoch_offset
     if span.trace_flags & SAMPLED:
-        span.slot = recorder.spool.open_slot(&span.region, site.utf8, 0 if site.blob else len(site.utf8))
+        span.slot = open_slot(
+            writer, &span.region, span.site.utf8, 0 if span.region.site else len(span.site.utf8), 0,
+            span.thread.id_for_slots,
+        )
+    unlock(writer)
     if span.thread.probe is not None:
         _begin_probe(span)
+    return True
+
+
+cdef inline void _delist(Span span, Writer* writer) noexcept:
+    lock(writer)
+    if span.older != NULL:
+        (<Span>span.older).newer = span.newer
+    if span.newer != NULL:
+        (<Span>span.newer).older = span.older
+    else:
+        writer.newest_open = span.older
+    unlock(writer)
 
 
 cdef inline void _begin_probe(Span span) noexcept:
@@ -60,7 +85,7 @@ cdef inline void _end_probe(Span span, Readings* readings) noexcept:
         span.marks & HAS_SUSPENDED
         or (span.marks & MAY_SUSPEND and span.context_switches != context_switches())
         or span.probe_thread != thread_state_id()
-        or span.recorder.ring.is_sealed
+        or is_sealed(span.thread.writer.spool)
     ):
         span.thread.probe.discard(span.probe_state)
     else:
@@ -70,11 +95,10 @@ cdef inline void _end_probe(Span span, Readings* readings) noexcept:
 
 
 cdef int finish(Span span, int64_t end) except -1:
-    """Ends the span, if it is still open. No Python runs until its record is in the ring."""
+    """Ends the span, if it is still open. No Python runs until it is written. Call it in a critical section."""
     if span.state != OPEN:
         return 0
-    cdef Recorder recorder = span.recorder
-    cdef Span parent = span.parent_region
+    cdef Writer* writer = span.thread.writer
     cdef Extras extras = span.extras
     cdef Readings readings
     readings.present = readings.estimated = 0
@@ -82,16 +106,11 @@ cdef int finish(Span span, int64_t end) except -1:
         _end_probe(span, &readings)
     span.state = ENDED
     span.region.end = max(<uint64_t>end, span.region.start)
-    if span.older != NULL:
-        (<Span>span.older).newer = span.newer
-    if span.newer != NULL:
-        (<Span>span.newer).older = span.older
-    else:
-        recorder.newest_open = span.older
-    if parent is not None:
-        parent.open_children -= 1
-    if not recorder.ring.is_sealed:  # else it belongs to a parent process
-        _account(span, recorder, &readings)
+    if not is_sealed(writer.spool):  # else it belongs to a parent process
+        _account(span, writer, &readings)
+        _delist(span, writer)  # only now, so that a session that is closing waits for it
+    if span.parent_region is not None:
+        _count_child(span.parent_region, -1)
     cdef bint may_be_written_later = span.marks & IS_UNDER_THRESHOLD  # even by another thread, while the observer runs
     try:
         if extras is not None and extras.observer is not None:
@@ -105,75 +124,64 @@ cdef int finish(Span span, int64_t end) except -1:
     return 0
 
 
-cdef inline void _account(Span span, Recorder recorder, Readings* readings) noexcept:
+cdef inline void _account(Span span, Writer* writer, Readings* readings) noexcept:
     """Adds an ended span to its name's totals, and writes it unless the sampler or the threshold leaves it out."""
-    cdef RegionEntry* totals = span.site.totals
-    cdef uint64_t duration = span.region.end - span.region.start
-    cdef uint32_t totalled = readings.present & recorder.totalled_probes
-    cdef int bucket = 0, bit
-    cdef ExemplarEntry* exemplar
-    while duration > BUCKET_BOUNDS[bucket]:
-        bucket += 1
-    totals.buckets[bucket] += 1
-    totals.sum += duration
-    totals.errors += span.status == STATUS_ERROR
-    if totalled:
-        totals.probes_seen |= totalled
-        for bit in range(len(recorder.probe_names)):
-            if totalled >> bit & 1:
-                totals.probes[bit] += readings.values[bit]
-    if span.region.end > recorder.header.last_seen:
-        recorder.header.last_seen = span.region.end
-    if not span.trace_flags & SAMPLED:
-        recorder.header.sampled_out += 1
-        return
-    if (
-        recorder.threshold_ns and duration <= <uint64_t>recorder.threshold_ns
-        and not (span.marks & (IS_SPARED | IS_UNFINISHED) or span.open_children or span.status == STATUS_ERROR)
-    ):
+    cdef uint64_t threshold = span.recorder.threshold_ns
+    cdef bint is_sampled = span.trace_flags & SAMPLED, has_failed = span.status == STATUS_ERROR
+    cdef bint is_kept = is_sampled and (
+        not threshold or span.region.end - span.region.start > threshold
+        or span.is_spared or span.marks & IS_UNFINISHED or span.open_children or span.native_children or has_failed
+    )
+    lock(writer)
+    add_to_totals(writer, span.site.totals, &span.region, has_failed, is_kept, readings, span.recorder.totalled_probes)
+    if is_kept:
+        if span.parent_region is not None and not span.parent_region.is_spared:
+            span.parent_region.is_spared = True
+        _write(span, writer, readings)
+    elif is_sampled:
         span.marks |= IS_UNDER_THRESHOLD
-        recorder.header.under_threshold += 1
-        recorder.spool.close_slot(span.slot)
-        return
-    exemplar = &totals.exemplars[bucket]
-    exemplar.span_id = 0
-    fence_stores()
-    exemplar.trace_high, exemplar.trace_low = span.region.trace_high, span.region.trace_low
-    exemplar.time, exemplar.duration = span.region.end, duration
-    store_release(&exemplar.span_id, span.region.span_id)
-    if span.parent_region is not None:
-        span.parent_region.marks |= IS_SPARED
-    _write(span, recorder, readings)
-    if not recorder.ring.is_sealed:
-        recorder.spool.close_slot(span.slot)
+        count_under_threshold(writer, 1)
+    else:
+        count_sampled_out(writer)
+    if is_sampled:
+        close_slot(writer, span.slot)
+    unlock(writer)
 
 
-cdef inline void _write(Span span, Recorder recorder, Readings* readings) noexcept:
+cdef inline void _write(Span span, Writer* writer, Readings* readings) noexcept:
+    """Called with the writer's lock."""
     cdef RegionRecord* region = &span.region
-    cdef Buffer tail
-    cdef bint is_written
     region.site, region.thread = span.site.blob, span.thread.blob
-    if (
+    if not (
         span.values is None and span.extras is None and region.site and region.thread
         and not (span.marks & IS_UNFINISHED or readings.present)
+        and append(writer, &region.record, sizeof(RegionRecord), NULL, 0, span.slot) == WRITTEN
     ):
-        is_written = recorder.ring.append(&region.record, sizeof(RegionRecord), NULL, 0, span.slot)
-    else:
-        buffer_init(&tail)
-        _put_tail(&tail, span, recorder, readings, True)
-        is_written = not tail.failed and recorder.ring.append(
-            &region.record, sizeof(RegionRecord), tail.data, tail.size, span.slot
-        )
-        if not is_written:  # too large: the span is worth more than its details, whose loss it shows
-            buffer_free(&tail)
-            _put_tail(&tail, span, recorder, readings, False)
-            is_written = recorder.ring.append(&region.record, sizeof(RegionRecord), tail.data, tail.size, span.slot)
+        _write_with_tail(span, writer, readings)
+
+
+cdef void _write_with_tail(Span span, Writer* writer, Readings* readings) noexcept:
+    cdef Outcome outcome = REFUSED
+    cdef bint with_details = True
+    cdef Buffer tail
+    buffer_init(&tail)
+    while True:
+        unlock(writer)
+        _put_tail(&tail, span, readings, with_details)
+        lock(writer)
+        if not tail.failed:
+            outcome = span.recorder.ring.append(
+                writer, &span.region.record, sizeof(RegionRecord), tail.data, tail.size, span.slot
+            )
         buffer_free(&tail)
-    if not is_written:
-        recorder.ring.refuse(&region.record)
+        if outcome != REFUSED or not with_details:
+            break
+        with_details = False  # too large: the span is worth more than its details, whose loss it shows
+    if outcome != WRITTEN:
+        otelprof_count_lost(writer.spool, &span.region.record, outcome)
 
 
-cdef void _put_tail(Buffer* out, Span span, Recorder recorder, Readings* readings, bint with_details) noexcept:
+cdef void _put_tail(Buffer* out, Span span, Readings* readings, bint with_details) noexcept:
     """Encodes the Span fields that neither the record nor its blobs hold."""
     cdef Extras extras = span.extras
     cdef Py_ssize_t dropped = 0 if extras is None else extras.dropped_attributes
@@ -193,9 +201,9 @@ cdef void _put_tail(Buffer* out, Span span, Recorder recorder, Readings* reading
         else:
             dropped += len(span.values)
     if span.marks & IS_UNFINISHED:
-        put_attribute(out, SPAN_ATTRIBUTES, "otelprof.unfinished", True)
+        put_unfinished(out)
     if readings.present:
-        put_readings(out, recorder.probe_names, readings)
+        otelprof_put_readings(out, span.recorder.probe_names, readings)
     put_count(out, SPAN_DROPPED_ATTRIBUTES, dropped)
     if extras is not None:
         if extras.trace_state_header:
@@ -205,25 +213,41 @@ cdef void _put_tail(Buffer* out, Span span, Recorder recorder, Readings* reading
         put_status(out, span.status, extras.description if with_details else None)
 
 
-cdef void _keep_after_all(Span span) noexcept:
-    """Writes a region that fell under the threshold, and its ancestors, because a later span may name it as parent."""
+cdef void keep_after_all(Span span) noexcept:
+    """Spares a region from the threshold. One that has already fallen under it is written now, with its ancestors."""
     cdef Readings readings
+    cdef Writer* writer
     readings.present = readings.estimated = 0
     while span is not None:
-        span.marks |= IS_SPARED
-        if not span.marks & IS_UNDER_THRESHOLD or not span.recorder.is_open:
-            return
-        span.marks &= ~IS_UNDER_THRESHOLD
-        span.slot = NULL
-        span.recorder.header.under_threshold -= 1
-        _write(span, span.recorder, &readings)
+        with cython.critical_section(span):
+            span.is_spared = True
+            if not span.marks & IS_UNDER_THRESHOLD or not span.recorder.is_open:
+                return
+            span.marks &= ~IS_UNDER_THRESHOLD
+            span.slot, writer = NULL, span.thread.writer
+            lock(writer)
+            count_under_threshold(writer, -1)
+            _write(span, writer, &readings)
+            unlock(writer)
         span = span.parent_region
 
 
 def end_open_regions(Recorder recorder not None):
     """Records every region that is still open as unfinished, innermost first."""
+    cdef Writer* writer = recorder.spool.map.writers
     cdef Span span
-    while recorder.newest_open != NULL:
-        span = <Span>recorder.newest_open
-        span.marks |= IS_UNFINISHED
-        finish(span, monotonic_ns() + span.epoch_offset)
+    while writer != NULL and not is_sealed(writer.spool):
+        span = None
+        lock(writer)
+        if writer.newest_open != NULL:
+            span = <Span>writer.newest_open
+        unlock(writer)
+        if span is None:
+            writer = writer.older
+        elif span.state == OPEN:
+            with cython.critical_section(span):
+                span.marks |= IS_UNFINISHED if span.state == OPEN else 0
+                finish(span, monotonic_ns() + span.epoch_offset)
+        else:  # its own thread is writing it
+            with nogil:
+                usleep(100)

@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from otelprof import _notices
-from otelprof._run import trace_file
+from otelprof._run import native_spools, trace_file
 from otelprof._run.archive import totals_of
 from otelprof._run.locks import FileLock
+from otelprof._run.native_spools import DRAIN_SUFFIX, Follower, is_native
 from otelprof._run.output import Output
 from otelprof._run.run import LOSS_SUFFIX, SESSION_SUFFIX, SPOOL_SUFFIX, Run
 from otelprof._run.sender import Sender
@@ -30,16 +31,18 @@ class Claim:
     name: str
     lock: FileLock
     ring: Ring
+    drain_lock: FileLock | None = None
 
 
 class Adoptions:
-    """The dead processes' spools that this process delivers for one run. Used by one thread at a time."""
+    """The other processes' spools that this process delivers for one run. Used by one thread at a time."""
 
     def __init__(
         self, run: Run, output: Output | None, senders: Sequence[Sender], *, is_earlier_run: bool = False
     ) -> None:
         self.run, self._is_earlier_run = run, is_earlier_run
         self.claims: list[Claim] = []
+        self.followers: dict[str, Follower] = {}
         self.left_alone: set[str] = set()
         self._output, self._senders = output, senders
 
@@ -49,9 +52,8 @@ class Adoptions:
             if len(self.claims) >= MAX_CLAIMS:
                 return True
             if claim := self._claim(name):
-                if self._output:
-                    self._output.take_over(claim.ring)
                 reader.end_open_slots(claim.ring)
+                native_spools.tell_troubles(claim.ring.spool, _notices.report)
                 if self._output and claim.ring.feeds(FILE):
                     self._output.drain(claim.ring)
                 self.claims.append(claim)
@@ -61,7 +63,26 @@ class Adoptions:
 
     def orphans(self) -> Iterator[str]:
         known = self.left_alone | {claim.name for claim in self.claims}
-        return (name for name in self.run.spools() if name not in known and not self.run.is_held(name))
+        return (name for name in self.run.spools() if name not in known and self._is_orphan(name))
+
+    def follow(self, home: Ring) -> None:
+        """Begins to drain the live processes that cannot do so themselves. `home` is this process's ring."""
+        known = self.left_alone | {claim.name for claim in self.claims} | self.followers.keys()
+        for name in filter(is_native, self.run.spools()):
+            if name not in known and (lock := self._lock_draining(name)) and (ring := self._open(name, home)):
+                self.followers[name] = follower = Follower(lock, ring)
+                for sender in self._senders:
+                    sender.adopt(ring, keeps_if_refused=False)
+                follower.start()
+        for follower in self.followers.values():
+            native_spools.tell_troubles(follower.ring.spool, _notices.report)
+
+    def stop_following(self) -> None:
+        """Leaves the live processes to the next leader, or to `otelprof recover`."""
+        while self.followers:
+            name, follower = self.followers.popitem()
+            follower.stop()
+            self.release([Claim(name, follower.lock, follower.ring)])
 
     def is_delivered(self, claim: Claim) -> bool:
         return not any(sender.is_behind(claim.ring) for sender in self._senders)
@@ -78,6 +99,7 @@ class Adoptions:
         for claim in claims:
             self.run.unlink(claim.name)
             self.run.unlink(claim.name.removesuffix(SPOOL_SUFFIX) + SESSION_SUFFIX)
+            self.run.unlink(claim.name + DRAIN_SUFFIX)
         self.release(claims)
         self._append_losses()
 
@@ -98,24 +120,52 @@ class Adoptions:
         """Leaves them to another process."""
         for claim in list(claims):
             claim.ring.disown()
-            claim.lock.close()
+            for lock in filter(None, (claim.lock, claim.drain_lock)):
+                lock.close()
             if claim in self.claims:
                 self.claims.remove(claim)
-                for sender in self._senders:
-                    sender.let_go(claim.ring)
+            for sender in self._senders:
+                sender.let_go(claim.ring)
+
+    def _is_orphan(self, name: str) -> bool:
+        if self.run.is_held(name):
+            return False
+        return not is_native(name) or name in self.followers or not self.run.is_held(name + DRAIN_SUFFIX)
+
+    def _lock_draining(self, name: str) -> FileLock | None:
+        with suppress(FileNotFoundError):
+            lock = self.run.lock(name + DRAIN_SUFFIX, create=True)
+            return lock if lock.take() else None
+        return None
 
     def _claim(self, name: str) -> Claim | None:
+        follower = self.followers.get(name)
+        drain_lock = follower.lock if follower else self._lock_draining(name) if is_native(name) else None
         try:
             lock = self.run.lock(name)
-            if not lock.take():
-                return None
-            if name in self.run.read_archive().folded:
-                self.run.unlink(name)
-                return None
-            file = self.run.open(name)
-            file.reopen_from(self.run.path / name, os.O_RDWR)
-            return Claim(name, lock, Ring(Spool.open(file)))
         except FileNotFoundError:  # another process has retired it
+            return None
+        if (is_native(name) and not drain_lock) or not lock.take():
+            return None
+        if follower:
+            self.followers.pop(name).stop()
+        elif name in self.run.read_archive().folded:
+            self.run.unlink(name)
+            return None
+        ring = follower.ring if follower else self._open(name)
+        return ring and Claim(name, lock, ring, drain_lock)
+
+    def _open(self, name: str, home: Ring | None = None) -> Ring | None:
+        """Becomes the spool's drain. The caller holds the lock that keeps others from doing so."""
+        try:
+            with self.run.open(name) as file:
+                ring = Ring(Spool.open(file, self.run.path.parent), home)
+            if is_native(name):
+                native_spools.add_resource(ring.spool)
+            if self._output:
+                self._output.take_over(ring)
+            return ring
+        except FileNotFoundError:
             pass
         except NewerSpool as error:
             _notices.report(f"the spool {self.run.path / name} was left alone: {error}")

@@ -50,6 +50,8 @@ def totals_of(spool: Spool, *, with_metrics: bool = True) -> Totals:
     if with_metrics:
         for name, buckets, sum_ns, errors, exemplars, perf in reader.read_regions(spool):
             latest = {bucket: Exemplar(*exemplar) for bucket, exemplar in exemplars.items()}
-            totals.regions[name] = RegionTotals(buckets, sum_ns, errors, latest, perf)
+            part = RegionTotals(buckets, sum_ns, errors, latest, perf)
+            if (known := totals.regions.setdefault(name, part)) is not part:
+                known.add(part)
         totals.counters = {name: Sample(time_ns, value) for name, time_ns, value in reader.read_counters(spool)}
     return totals

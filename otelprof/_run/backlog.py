@@ -82,18 +82,12 @@ class Backlog:
 
     def _retire_delivered(self, plan: Plan, adoptions: Adoptions, *, is_all: bool) -> None:
         run = adoptions.run
-        delivered = [
-            claim
-            for claim in adoptions.claims
-            if claim.ring.cursor(OTLP) >= claim.ring.head or not claim.ring.feeds(OTLP)
-        ]
+        delivered = [claim for claim in adoptions.claims if not claim.ring.is_behind(OTLP)]
         if adoptions.claims and not delivered:
             return
         with run.locked(0):
             # What a killed run had not written to its file is left to `otelprof recover`: the name may be ours now.
-            unwritten = [
-                each for each in delivered if each.ring.feeds(FILE) and each.ring.cursor(FILE) < each.ring.head
-            ]
+            unwritten = [claim for claim in delivered if claim.ring.is_behind(FILE)]
             adoptions.leave_alone(unwritten)
             adoptions.retire([claim for claim in delivered if claim not in unwritten])
             if adoptions.claims or not is_all:

@@ -14,6 +14,7 @@ from otelprof._run.adoption import MAX_CLAIMS, Adoptions, Claim, loss_fields, se
 from otelprof._run.archive import totals_of
 from otelprof._run.backlog import Backlog
 from otelprof._run.member import Member
+from otelprof._run.native_spools import is_native
 from otelprof._run.output import Output
 from otelprof._run.plan import Plan
 from otelprof._run.retention import KEEP_BYTES
@@ -60,7 +61,7 @@ class Delivery:
         has_begun.wait(_THREAD_SECONDS)  # it needs the GIL once, and the program may never let go of that again
 
     def tick(self) -> None:
-        """Answers other processes' requests to flush; and, in the leader, adopts the dead."""
+        """Answers other processes' requests to flush; and, in the leader, follows native processes and adopts the dead."""
         if self._flushes_seen != (requests := self._ring.spool.flush_requests):
             self._flushes_seen = requests
             for sender in self._senders:
@@ -73,6 +74,7 @@ class Delivery:
         try:
             if self._ring.is_sealed:
                 return
+            adoptions.follow(self._ring)
             # While a sink is down, the dead must not pile up without end: the oldest go.
             is_stuck = adoptions.adopt() and any(sender.is_retrying() for sender in self._senders)
             oldest = adoptions.claims[: MAX_CLAIMS // 2] if is_stuck and not self._has_room(adoptions.run) else []
@@ -108,6 +110,7 @@ class Delivery:
         """Takes no more records, and writes the file's."""
         threads.wait_until(lambda: not self._ring.blocked_writers, float("inf"))
         self._ring.seal()
+        self._ring.gather()
         if self.output:
             self.output.drain(self._ring)
             self.output.append(b"")  # takes back what was provisional, and notices a deleted file
@@ -147,6 +150,7 @@ class Delivery:
         awaited = self._ask_peers_to_flush() if self._member.is_session else {}
         peers_deadline, sinks_deadline = Deadline(_PEER_SECONDS), Deadline(seconds)
         with self._adopting:
+            followed = self._catch_up_with_native_processes()
             while True:
                 live = self._live_peers() if awaited else ()
                 awaited = {
@@ -155,7 +159,8 @@ class Delivery:
                     if name in live and _is_behind(spool, head, peers_deadline, sinks_deadline)
                 }
                 has_backlog = self._backlog and any(self._working_senders()) and self._backlog.advance()
-                if not (self._deliver_a_step() or awaited or has_backlog):
+                is_sending = any(s.is_behind(*position) for s in self._working_senders() for position in followed)
+                if not (self._deliver_a_step() or awaited or has_backlog or is_sending):
                     return
                 threads.sleep(threads.POLL_SECONDS * (5 if awaited else 1))
 
@@ -193,14 +198,17 @@ class Delivery:
             if self._backlog:
                 self._backlog.release()
             if self._adoptions:
+                self._adoptions.stop_following()
                 self._adoptions.release(self._adoptions.claims)
         self._ring.disown()
         if self.output:
             self.output.close()
 
     def after_fork_in_child(self) -> None:
-        for ring in (self._ring, *(ring for sender in self._senders for ring in sender.adopted)):
-            ring.spool.after_fork_in_child()
+        others = [*self._adoptions.claims, *self._adoptions.followers.values()] if self._adoptions else []
+        sent = [ring for sender in self._senders for ring in sender.adopted]
+        for ring in (self._ring, *sent, *(each.ring for each in others)):
+            ring.spool.blank()
 
     def describe_losses(self, totals: Totals, already_told: Mapping[str, int]) -> str | None:
         return losses.describe_losses(totals, self._member.plan, self._causes(), already_told)
@@ -214,14 +222,31 @@ class Delivery:
 
     def _let_go(self, adoptions: Adoptions, own: Claim) -> None:
         self._member.final = self._member.final or self._member.totals()
+        adoptions.stop_following()
         adoptions.release([own, *adoptions.claims])
         self._member.give_up_roles()
 
+    def _catch_up_with_native_processes(self) -> list[tuple[Ring, int]]:
+        """Writes what they have recorded so far, and returns how far the other sinks must get in each ring."""
+        if not self._adoptions:
+            return []
+        with suppress(threads.NoMoreThreads):
+            self._adoptions.follow(self._ring)
+        rings = [follower.ring for follower in self._adoptions.followers.values()]
+        for ring in rings:
+            ring.gather()
+            if self.output:
+                self.output.drain(ring)
+        for sender in self._senders:
+            sender.wake()
+        return [(ring, ring.head) for ring in rings]
+
     def _live_peers(self) -> list[str]:
+        """The other live processes that can deliver spans."""
         if not (self._adoptions and self._member.own):
             return []
         ours = {claim.name for claim in (self._member.own, *self._adoptions.claims)}
-        return [name for name in self._adoptions.run.live_spools() if name not in ours]
+        return [name for name in self._adoptions.run.live_spools() if name not in ours and not is_native(name)]
 
     def _ask_peers_to_flush(self) -> dict[str, tuple[Spool, int]]:
         awaited = {}
@@ -285,6 +310,7 @@ class Delivery:
     def _sign_out(self, adoptions: Adoptions, own: Claim) -> bool:
         """Under the run's lock."""
         member, run = self._member, adoptions.run
+        adoptions.stop_following()
         member.final = member.totals()
         self._retire_or_keep(adoptions, [*adoptions.claims, own])
         member.give_up_roles()

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from otelprof import _notices
-from otelprof._guest.descriptors import Descriptor
 from otelprof._spool.spool import has_space_to_spare
 
 SHARED_MEMORY = "/dev/shm"
@@ -34,9 +33,8 @@ def prepare(root: Path) -> None:
     check_private(root)
     if not os.access(root, os.W_OK):
         raise OSError(errno.EROFS, "It cannot be written", str(root))
-    with Descriptor.open(root, os.O_RDONLY) as folder:
-        if not has_space_to_spare(folder.fileno(), _LEAST_USEFUL_BYTES):
-            raise OSError(errno.ENOSPC, "Its file system is too full", str(root))
+    if not has_space_to_spare(root, _LEAST_USEFUL_BYTES):
+        raise OSError(errno.ENOSPC, "Its file system is too full", str(root))
 
 
 def check_private(root: Path) -> None:

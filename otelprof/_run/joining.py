@@ -12,7 +12,7 @@ from otelprof._run.ranks import with_tag
 from otelprof._run.run import CONVERSION, Run
 from otelprof._spool.ring import FILE, OTLP
 
-_SUCCESSOR_SUFFIX = ".next"
+_SUCCESSOR_SUFFIX, NATIVE_SUCCESSOR_SUFFIX = ".next", ".native"
 
 
 class RunIsOver(Exception):
@@ -110,19 +110,27 @@ def begin_output(plan: Plan) -> None:
             trace_file.create(plan.output, plan.id)
 
 
-def announce_successor(earlier: Plan, plan: Plan) -> Path | None:
-    """Sends the children of a process's earlier session, such as a pool that lives on, to its new one."""
+def announce_successor(earlier: Plan, plan: Plan, native_invitation: str) -> list[Path]:
+    """Sends the children of a process's earlier session, such as a pool that lives on, to its new one.
+
+    Returns the notes that tell them, which must be removed when that session ends.
+    """
     if earlier.root is None:
-        return None
-    path = Path(earlier.root, earlier.lineage + _SUCCESSOR_SUFFIX)
+        return []
+    stem = Path(earlier.root, earlier.lineage)
+    notes = {
+        stem.with_suffix(_SUCCESSOR_SUFFIX): plan.to_json(),
+        stem.with_suffix(NATIVE_SUCCESSOR_SUFFIX): native_invitation,
+    }
     with suppress(OSError, ValueError):
-        draft = path.with_suffix(".new")
-        draft.write_text(plan.to_json())
-        draft.replace(path)
+        for path, text in notes.items():
+            draft = path.with_suffix(".new")
+            draft.write_text(text)
+            draft.replace(path)
         with Run(Path(earlier.root, earlier.key)) as run:
             if (found := run.read_plan()) and found.id == earlier.id != plan.id and not run.has_open_session():
                 _supersede(run, run.live_spools())
-    return path
+    return list(notes)
 
 
 def latest_of(plan: Plan) -> Plan:

@@ -164,9 +164,8 @@ class Member:
     def _add_spool(self, run: Run) -> None:
         """Under another name until it is whole and locked."""
         name = self._name + SPOOL_SUFFIX
-        file = run.open(self._name, os.O_RDWR | os.O_CREAT | os.O_EXCL)
-        file.reopen_from(run.path / name, os.O_RDWR)
-        self.own = Claim(name, run.lock(self._name), self._make_ring(file))
+        with run.open(self._name, os.O_RDWR | os.O_CREAT | os.O_EXCL) as file:
+            self.own = Claim(name, run.lock(self._name), self._make_ring(file))
         self.own.lock.take()
         if self.is_session:
             self._session_lock = run.lock(f"{self._name}.new", create=True)
@@ -175,7 +174,8 @@ class Member:
         run.rename(self._name, name)
 
     def _make_ring(self, file: Descriptor | None) -> Ring:
-        return Ring(Spool.create(file, int(self.plan.settings.buffer_size_mb * 2**20), self._sinks, self._resource))
+        folder, size = self.plan.root if file else None, int(self.plan.settings.buffer_size_mb * 2**20)
+        return Ring(Spool.create(file, folder, size, self._sinks, self._resource))
 
     def _leave_folder(self) -> None:
         run, self.run, self.own, self._session_lock = self.run, None, None, None

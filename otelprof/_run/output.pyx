@@ -227,7 +227,7 @@ cdef class Output(Drain):
         return error
 
     cdef void write_batch(self, Ring ring, bint is_urgent) noexcept nogil:
-        cdef uint64_t start = load_acquire(&ring.readers[FILE_SINK].cursor)
+        cdef uint64_t start = load_acquire(&ring.header.cursors[FILE_SINK])
         if is_urgent:
             self.is_awaited = True
         elif self.is_awaited:
@@ -235,8 +235,8 @@ cdef class Output(Drain):
         PyThread_acquire_lock(self.mutex, WAIT_LOCK)
         if is_urgent:
             self.is_awaited = False
-        if ring.readers[FILE_SINK].cursor == start:  # else another thread has written a batch meanwhile
-            self._write_batch(ring, start, load_acquire(&ring.spool.header.head))
+        if ring.header.cursors[FILE_SINK] == start:  # else another thread has written a batch meanwhile
+            self._write_batch(ring, start, load_acquire(&ring.header.head))
         PyThread_release_lock(self.mutex)
 
     cdef void _write_batch(self, Ring ring, uint64_t start, uint64_t head) noexcept nogil:
@@ -245,15 +245,15 @@ cdef class Output(Drain):
         copy_records(batch, ring, start, head, RECORD_BYTES)
         encode_records(batch, ring.spool, FILE_SINK, BATCH_BYTES)
         cdef uint64_t end = start + batch.consumed if batch.consumed else head
-        cdef Progress* progress = ring.stage(FILE_SINK)
+        cdef Progress* progress = ring.draft(FILE_SINK)
         progress.cursor = end
         progress.exported += batch.spans
         if batch.out.failed:
             self.error = error = ENOMEM
         elif batch.out.size:
-            error = self._append(batch.out.data, batch.out.size, &ring.spool.header.sink[FILE_SINK], False)
+            error = self._append(batch.out.data, batch.out.size, &ring.header.sink[FILE_SINK], False)
         if error:
-            progress = ring.stage(FILE_SINK)
+            progress = ring.draft(FILE_SINK)
             progress.cursor = end
             progress.dropped[OUTPUT_DELETED if error == ENOENT else WRITE_FAILED] += batch.spans
             progress.samples_dropped += batch.sample_count
@@ -277,7 +277,7 @@ cdef class Output(Drain):
 
     def take_over(self, Ring ring not None):
         """Becomes a dead process's drain, and commits its last append if that reached the file whole."""
-        cdef Sink* sink = &ring.spool.header.sink[FILE_SINK]
+        cdef Sink* sink = &ring.header.sink[FILE_SINK]
         ring.drain = self
         with nogil:
             PyThread_acquire_lock(self.mutex, WAIT_LOCK)
@@ -287,10 +287,12 @@ cdef class Output(Drain):
 
     def drain(self, Ring ring not None):
         """Writes all that the ring holds now."""
-        cdef uint64_t head = ring.spool.header.head
+        cdef uint64_t head
         with nogil:
             begin_waiting()
-            while load_acquire(&ring.readers[FILE_SINK].cursor) < head:
+            ring.collect()
+            head = load_acquire(&ring.header.head)
+            while load_acquire(&ring.header.cursors[FILE_SINK]) < head:
                 self.write_batch(ring, False)
             end_waiting()
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ _LAUNCHERS = (
     ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
     ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
 )
+_SLURM = ("SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_NTASKS")
+_TORCHRUN = ("RANK", "WORLD_SIZE")
+VARIABLES = [name for names in (*_LAUNCHERS, _SLURM, _TORCHRUN) for name in names if name]
 _FIRST_RESERVED_SLURM_STEP = 0xFFFFFFF0  # those of a batch script and of salloc's shell are above this
 
 
@@ -36,10 +40,12 @@ class Rank(NamedTuple):
         return {"otelprof.rank": self.rank} | ({} if self.size is None else {"otelprof.world_size": self.size})
 
 
-def find_rank() -> Rank | None:
+def find_rank(environment: Mapping[str, str] = os.environ) -> Rank | None:
     """Reads the rank from the launcher's variables. Returns None outside a parallel job."""
-    found = [*(_read(*variables) for variables in _LAUNCHERS), _read_slurm()]
-    if torchrun := _read("RANK", "WORLD_SIZE"):
+    texts = {name: environment.get(name, "").strip() for name in VARIABLES}
+    numbers = {name: int(text) for name, text in texts.items() if text.isdecimal() and len(text) <= 10}
+    found = [*(_read(numbers, *variables) for variables in _LAUNCHERS), _read_slurm(numbers)]
+    if torchrun := _read(numbers, *_TORCHRUN):
         found.insert(len(found) if torchrun.size is None else 0, torchrun)  # alone, RANK may mean something else
     ranks = [each for each in found if each]
     # One launcher may set several families of variables, as srun sets PMIx's too, and give the size in only one.
@@ -68,21 +74,16 @@ def with_tag(filename: str, tag: str) -> str:
     return f"{stem}.{tag}.{suffix}" if dot and os.sep not in suffix else f"{filename}.{tag}"
 
 
-def _read(rank_variable: str, size_variable: str | None) -> Rank | None:
-    rank, size = _number_in(rank_variable), _number_in(size_variable) if size_variable else None
+def _read(numbers: Mapping[str, int], rank_variable: str, size_variable: str | None) -> Rank | None:
+    rank, size = numbers.get(rank_variable), numbers.get(size_variable or "")
     return None if rank is None or (size is not None and rank >= size) else Rank(rank, size)
 
 
-def _read_slurm() -> Rank | None:
+def _read_slurm(numbers: Mapping[str, int]) -> Rank | None:
     """Reads the rank of one of srun's tasks. A job's own script has SLURM_PROCID=0 too, but is no rank."""
-    step = _number_in("SLURM_STEP_ID")
-    if step is not None and step >= _FIRST_RESERVED_SLURM_STEP:
+    step_id, step_size, rank, job_size = _SLURM
+    if numbers.get(step_id, 0) >= _FIRST_RESERVED_SLURM_STEP:
         return None
-    if _number_in("SLURM_STEP_NUM_TASKS") is not None:
-        return _read("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
-    return _read("SLURM_PROCID", "SLURM_NTASKS") if step is not None or _number_in("SLURM_PROCID") else None
-
-
-def _number_in(variable: str) -> int | None:
-    text = os.environ.get(variable, "").strip()
-    return int(text) if text.isdecimal() and len(text) <= 10 else None
+    if step_size in numbers:
+        return _read(numbers, rank, step_size)
+    return _read(numbers, rank, job_size) if step_id in numbers or numbers.get(rank) else None

@@ -140,7 +140,7 @@ class Run:
 
     def read_spool(self, name: str) -> Spool | None:
         with suppress(FileNotFoundError, DamagedSpool, NewerSpool), self.open(name) as file:
-            return Spool.open(file)
+            return Spool.open(file, self.path.parent)
         return None
 
     def read_plan(self) -> Plan | None:

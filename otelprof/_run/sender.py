@@ -35,7 +35,7 @@ class Sender:
         self.wake()
 
     def let_go(self, ring: Ring) -> None:
-        del self.adopted[ring]
+        self.adopted.pop(ring, None)
         self.refused.discard(ring)
 
     def wake(self) -> None:
@@ -48,8 +48,7 @@ class Sender:
         self.wake()
 
     def is_behind(self, ring: Ring, position: int | None = None) -> bool:
-        is_sent = ring.feeds(self.index) and ring not in self.refused
-        return is_sent and ring.cursor(self.index) < (ring.head if position is None else position)
+        return ring not in self.refused and ring.is_behind(self.index, position)
 
     def can_deliver(self) -> bool:
         return self._thread.is_alive() and self.deadline.remaining() > 0

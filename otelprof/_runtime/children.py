@@ -20,7 +20,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from otelprof._regions.context import live_span
 from otelprof._regions.region import active_recorder
 from otelprof._runtime.wrapping import wrap
-from otelprof.settings import PARENT_VARIABLE, RUN_VARIABLE
+from otelprof._spool import library
+from otelprof.settings import LIBRARY_VARIABLE, NATIVE_VARIABLE, PARENT_VARIABLE, RUN_VARIABLE
 
 _ATTRIBUTE = "_otelprof_invitation"
 
@@ -34,13 +35,15 @@ class Inviter:
         self.plan_json: str | None = None
         self._undo = ExitStack()
 
-    def invite_to(self, plan_json: str) -> None:
+    def invite_to(self, plan_json: str, native_invitation: str) -> None:
+        variables = {RUN_VARIABLE: plan_json, NATIVE_VARIABLE: native_invitation, LIBRARY_VARIABLE: library.PATH}
         if self.plan_json is None:
-            self._undo.callback(_set_variable, os.environ.get(RUN_VARIABLE))
+            for name in variables:
+                self._undo.callback(_set_variable, name, os.environ.get(name))
             wrap(subprocess.Popen, "__init__", _open_with_parent, self._undo)
             wrap(BaseProcess, "start", self._start_with_invitation, self._undo)
         self.plan_json = plan_json
-        _set_variable(plan_json)
+        os.environ.update(variables)
 
     def stop(self) -> None:
         self.plan_json = None
@@ -90,11 +93,11 @@ def launching_span() -> trace.Span | None:
     return live_span() or (recorder.default_parent if recorder else None)
 
 
-def _set_variable(value: str | None) -> None:
+def _set_variable(name: str, value: str | None) -> None:
     if value is None:
-        os.environ.pop(RUN_VARIABLE, None)
+        os.environ.pop(name, None)
     else:
-        os.environ[RUN_VARIABLE] = value
+        os.environ[name] = value
 
 
 def _open_with_parent(initialize: Callable[..., None], popen: object, /, *args: Any, **kwargs: Any) -> None:

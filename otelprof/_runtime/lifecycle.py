@@ -13,6 +13,7 @@ from otelprof import _notices
 from otelprof._errors import OtelprofError
 from otelprof._guest import forks, threads
 from otelprof._guest.descriptors import Descriptor
+from otelprof._native import bridge
 from otelprof._regions import phases
 from otelprof._regions.context import SHARES_CONTEXT, watch_collections
 from otelprof._regions.recorder import process
@@ -38,8 +39,6 @@ class SessionError(OtelprofError, RuntimeError):
 def open_session(settings: Settings, sdk_parts: tuple[Any, Any, Any]) -> "Pipeline | None":
     """The pipeline that the session stands for; or None, after one message, if this process cannot record."""
     here = state.current()
-    if not planning.has_gil():
-        return None
     with here.lock:
         if here.session:
             raise SessionError(
@@ -81,6 +80,7 @@ def close_session(pipeline: "Pipeline") -> None:
 def stay_out() -> None:
     """The user has switched profiling off here, whatever the parent does."""
     process.may_join = False
+    bridge.stay_out()
 
 
 def join() -> None:
@@ -95,7 +95,7 @@ def join() -> None:
         try:
             if here.pipeline:
                 _stop(here, here.pipeline)
-            if not here.is_exiting and planning.is_invited() and planning.has_gil():
+            if not here.is_exiting and planning.is_invited():
                 _join(here)
         except Exception as error:
             here.has_failed_to_join = True
@@ -120,6 +120,8 @@ def follow(plan_json: str) -> None:
         if not (here.given_plan and here.given_plan.id == plan.id):
             here.given_providers = here.given_parent = None
         here.given_plan, process.may_join = plan, True
+        if bridge.is_header_in_use():  # a native region cannot call Python to join
+            join()
 
 
 def close(pipeline: "Pipeline") -> None:
@@ -208,7 +210,8 @@ def _begin_run(
     plan = planning.plan_new_run(settings, str(providers.tracing.resource().attributes["service.name"]))
     pipeline = _start(here, undo, plan, providers, is_child=False, is_session=is_session)
     if here.earlier_plan:
-        here.successor_note = joining.announce_successor(here.earlier_plan, pipeline.plan_for_children())
+        invitations = pipeline.plan_for_children(), pipeline.native_invitation()
+        here.successor_notes = joining.announce_successor(here.earlier_plan, *invitations)
     here.earlier_plan = pipeline.plan_for_children()
     return pipeline
 
@@ -275,10 +278,10 @@ def _detach(here: State, pipeline: "Pipeline") -> None:
         process.may_join = False
         here.pipeline = here.session = None
         here.inviter.stop()
-        if here.successor_note:
+        bridge.detach(pipeline.member.ring.spool)
+        while here.successor_notes:
             with suppress(OSError):
-                here.successor_note.unlink()
-            here.successor_note = None
+                here.successor_notes.pop().unlink()
 
 
 def _stop(here: State, pipeline: "Pipeline") -> None:

@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING
 from otelprof import _notices
 from otelprof._guest.threads import Thread
 from otelprof._guest.wakeup import Wakeup
+from otelprof._native import bridge
+from otelprof._native.invitation import make_invitation
 from otelprof._regions import phases
 from otelprof._regions.recorder import Recorder
 from otelprof._regions.selection import Selection
 from otelprof._regions.span import end_open_regions
-from otelprof._run import clock, directory
+from otelprof._run import clock, directory, native_spools
 from otelprof._run.delivery import Delivery
 from otelprof._run.member import Member
 from otelprof._run.plan import Plan
 from otelprof._run.sinks import Deadline, SpanSink
-from otelprof._runtime import planning, results
+from otelprof._runtime import children, planning, results, state
 from otelprof._spool.ring import FILE, OTLP, PROCESSORS
 from otelprof.backends._dispatch import Dispatcher
 from otelprof.settings import Settings
@@ -53,7 +55,7 @@ class Pipeline:
         self._failed_ticks = 0
 
         sinks = self._open_sinks(plan.settings)
-        resource = self.tracing.encoded_resource()
+        resource = self.tracing.encoded_resource(bridge.instance_id())
         fed = sum(1 << index for index in sinks) | (1 << FILE if plan.output else 0)
         self.member = Member(plan, resource, fed, undo, is_child=is_child, is_session=is_session)
         self.delivery = Delivery(self.member, sinks, undo)
@@ -98,6 +100,14 @@ class Pipeline:
     def plan_for_children(self) -> Plan:
         return dataclasses.replace(self.member.plan, epoch_offset=self.recorder.epoch_offset)
 
+    def native_invitation(self) -> str:
+        parent = children.describe_span(self.recorder.default_parent)
+        perf = self._probes.describe_counters() if self._probes else {}
+        return make_invitation(self.member, self.recorder, self.tracing.resource().attributes, parent, perf)
+
+    def attach_native_code(self, invitation: str) -> None:
+        bridge.attach(self.member.ring.spool, invitation.encode())
+
     def flush(self, seconds: float) -> bool:
         if self.is_stopped:
             return self.is_closed
@@ -121,6 +131,7 @@ class Pipeline:
             self.metrics.tick(self.member.try_to_lead())
             self.delivery.tick()
             self.member.check_spool()
+            native_spools.tell_troubles(self.member.ring.spool, _notices.warn)
             self._follow_wall_clock()
             self._report_lasting_loss()
             self._failed_ticks = 0
@@ -135,6 +146,7 @@ class Pipeline:
         self.is_stopped = True
         self.recorder.close()
         phases.warn_of_unended()
+        native_spools.tell_troubles(self.member.ring.spool, _notices.warn)
         end_open_regions(self.recorder)
         self.recorder.end_open_sdk_spans()
         self._close_sources()
@@ -164,6 +176,7 @@ class Pipeline:
     def release(self) -> None:
         """Lets go of everything, however far `stop` and `finish` came."""
         with ExitStack() as steps:
+            steps.callback(self.recorder.release)
             steps.callback(self.member.release)
             steps.callback(self.delivery.release, self._close_timeout)
             steps.callback(self.metrics.close, Deadline(0), leader=False)
@@ -239,3 +252,4 @@ class Pipeline:
             step = clock.epoch_offset() - self._wall_offset
             self._wall_offset += step
             self.recorder.shift_clock(step)
+            state.current().invite_children()

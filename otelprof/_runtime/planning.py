@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -38,14 +37,6 @@ def parents_plan() -> Plan | None:
 def is_invited() -> bool:
     plan = parents_plan()
     return plan is not None and not is_sdk_disabled() and (plan.overrules_off or not is_switched_off())
-
-
-def has_gil() -> bool:
-    """Whether the GIL is on, with a warning if not: nothing else keeps a spool's writers apart."""
-    if getattr(sys, "_is_gil_enabled", lambda: True)():
-        return True
-    _notices.warn("nothing is recorded while the GIL is forced off; unset PYTHON_GIL, and leave out -X gil=0")
-    return False
 
 
 def is_same_run(settings: Settings, inherited: Plan) -> bool:

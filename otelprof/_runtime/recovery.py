@@ -195,7 +195,7 @@ def _variables(values: dict[str, str]) -> Iterator[None]:
 
 def _deliver_the_rest(ring: Ring, sink: SpanSink | None, output: Output | None, timeout: float) -> None:
     """What was bound for the network goes there, or into the file that takes its place."""
-    while ring.feeds(OTLP) and ring.cursor(OTLP) < ring.head:
+    while ring.is_behind(OTLP):
         batch, spans = take_batch(ring, OTLP, _BATCH_BYTES)
         dropped = sink.deliver(batch, spans, Deadline(timeout)) if sink and spans else {}
         if sink and may_succeed_later(dropped, spans):

@@ -34,7 +34,7 @@ class State:
         self.is_starting = self.is_exiting = self.has_failed_to_join = False
         self.lineage = os.urandom(8).hex()
         self.earlier_plan: Plan | None = None
-        self.successor_note: Path | None = None
+        self.successor_notes: list[Path] = []
         self.followed_json: str | None = None
         self.inviter: children.Inviter = parent.inviter if parent else children.Inviter()
         # What a forked child has from its parent, or a pool's worker from a task.
@@ -50,9 +50,12 @@ class State:
         return bool(self.lock._is_owned())  # type: ignore[attr-defined]
 
     def invite_children(self) -> None:
-        """Called again whenever the settings that they should get have changed."""
-        if self.pipeline:
-            self.inviter.invite_to(self.pipeline.plan_for_children().to_json())
+        """Invites child processes and native code. Called again whenever the settings that they get have changed."""
+        with self.lock:
+            if pipeline := self.pipeline:
+                invitation = pipeline.native_invitation()
+                self.inviter.invite_to(pipeline.plan_for_children().to_json(), invitation)
+                pipeline.attach_native_code(invitation)
 
 
 # By fork count. A parent's state stays, since finalizing its connections and threads here could close or wait for them.

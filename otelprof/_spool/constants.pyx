@@ -1,15 +1,13 @@
 """The spool's constants that Python code needs too."""
 
-from otelprof._spool cimport layout, wire
+from otelprof._spool cimport core, layout, wire
 
 MAX_NAMES = layout.MAX_NAMES
 MAX_PROBE_VALUES = layout.PROBE_VALUES
 COUNTERS_FIELD = wire.COUNTER_SAMPLES_FIELD
 
 # The name under which regions and counters past MAX_NAMES are counted.
-OVERFLOW = "_overflow"
+OVERFLOW = core.otelprof_overflow_name.decode()
 
-# Upper bounds in nanoseconds, inclusive: 1, 2.5 and 5 in each decade from 1 µs to 500 s. A last bucket takes the rest.
-BUCKET_BOUNDS_NS = tuple([step * 10**power for power in range(2, 11) for step in (10, 25, 50)])
-
-assert len(BUCKET_BOUNDS_NS) + 1 == layout.BUCKETS
+# Upper bounds in nanoseconds, inclusive. A last bucket takes the rest.
+BUCKET_BOUNDS_NS = tuple([core.otelprof_bucket_bounds[bucket] for bucket in range(layout.BUCKETS - 1)])

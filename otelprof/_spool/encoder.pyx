@@ -3,10 +3,11 @@
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
+from otelprof._spool.core cimport otelprof_blob, otelprof_copy_out
 from otelprof._spool.layout cimport (
     COUNTER_RECORD, FIELD_RECORD, FILE_SINK, HAS_RANDOM_TRACE_ID, INTEGER_VALUE, MAX_RECORD_BYTES, REGION_RECORD,
     REMOTE_PARENT, SPAN_KIND_SHIFT, SPAN_RECORD, CounterRecord, Record, RegionRecord, SpanRecord, aligned, is_span_for,
-    record_check,
+    load_acquire, record_check,
 )
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
@@ -67,10 +68,10 @@ cdef void copy_records(Batch* batch, Ring ring, uint64_t start, uint64_t end, si
     _each_buffer(batch, _empty)
     if start >= end:
         return
-    ring.copy_out(start, <char*>&first, sizeof(first))
+    otelprof_copy_out(&ring.spool.map, start, <char*>&first, sizeof(first))
     cdef size_t size = min(end - start, max(limit, aligned(min(first.size, MAX_RECORD_BYTES))))
     if has_room(&batch.records, size):
-        ring.copy_out(start, batch.records.data, size)
+        otelprof_copy_out(&ring.spool.map, start, batch.records.data, size)
         batch.records.size = size
 
 
@@ -95,7 +96,7 @@ cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noex
         at += aligned(record.size)
         if is_span_for(record, sink):
             if record.kind == REGION_RECORD:
-                batch.spans += _put_region(&batch.regions, <const RegionRecord*>record, spool)
+                batch.spans += put_region(&batch.regions, <const RegionRecord*>record, spool)
                 continue
             if scope == NULL or not _have_same_scope(scope, <const SpanRecord*>record):
                 if scope != NULL:
@@ -147,10 +148,10 @@ cdef inline char* _write_time(char* at, int field, uint64_t value) noexcept nogi
     return write_word(at + 1, value)
 
 
-cdef inline bint _put_region(Buffer* out, const RegionRecord* region, Spool spool) noexcept nogil:
+cdef bint put_region(Buffer* out, const RegionRecord* region, Spool spool) noexcept nogil:
     cdef size_t site_size, thread_size, tail_size = region.record.size - sizeof(RegionRecord)
-    cdef const char* site = spool.blob(region.site, &site_size)
-    cdef const char* thread = spool.blob(region.thread, &thread_size)
+    cdef const char* site = otelprof_blob(&spool.map, region.site, &site_size)
+    cdef const char* thread = otelprof_blob(&spool.map, region.thread, &thread_size)
     cdef size_t size = (
         FIXED_SPAN_BYTES + (PARENT_BYTES if region.parent_id else 0) + site_size + thread_size + tail_size
     )
@@ -182,7 +183,9 @@ cdef inline bint _put_region(Buffer* out, const RegionRecord* region, Spool spoo
 
 cdef bint _put_sample(Buffer* out, const CounterRecord* sample, Spool spool) noexcept nogil:
     cdef size_t size = sample.record.size - sizeof(CounterRecord)
-    cdef const char* name = spool.blob(sample.name, &size) if sample.name else <const char*>(sample + 1)
+    cdef const char* name = <const char*>(sample + 1)
+    if sample.name:
+        name = otelprof_blob(&spool.map, sample.name, &size)
     if name == NULL:
         return False
     put_length(out, 2, _field_size(size) + 18)
@@ -198,11 +201,9 @@ cdef inline size_t _field_size(size_t size) noexcept nogil:
 
 cdef void _assemble(Batch* batch, Spool spool) noexcept nogil:
     cdef Buffer* out = &batch.out
-    cdef size_t size
-    cdef const char* resource = spool.blob(spool.header.resource, &size)
+    cdef size_t size = spool.resource_size
+    cdef const char* resource = spool.resource_data
     cdef size_t ours = our_scope.size + batch.regions.size
-    if resource == NULL:
-        resource = b""
     if batch.spans:
         put_length(out, 1, _field_size(size) + (_field_size(ours) if batch.regions.size else 0) + batch.scopes.size)
         put_bytes(out, 1, resource, size)
@@ -224,24 +225,28 @@ cdef void _assemble(Batch* batch, Spool spool) noexcept nogil:
 def take_batch(Ring ring not None, int sink, size_t limit):
     """The sink's next request, of about `limit` bytes, and its number of spans. `Ring.settle` commits it."""
     cdef Batch batch
-    cdef uint64_t start = ring.readers[sink].cursor
+    cdef uint64_t start
     batch_init(&batch)
     try:
-        # Writers evict under the GIL, so what the batch holds is fixed under it.
-        copy_records(&batch, ring, start, ring.spool.header.head, limit // 8 * 8)
-        if not ring.spool.is_foreign:
-            batch.records.size = _fitting_records(&batch.records, ring.spool, limit)
-            ring.readers[sink].taken = start + batch.records.size
-            limit = UNLIMITED
         with nogil:
-            encode_records(&batch, ring.spool, sink, limit)
-        ring.readers[sink].taken = start + batch.consumed
+            ring.collect()
+            ring.lock_sinks()  # against eviction, until what the batch holds is fixed
+            start = ring.header.cursors[sink]
+            copy_records(&batch, ring, start, load_acquire(&ring.header.head), limit // 8 * 8)
+            if ring.spool.is_foreign:  # only encoding shows where its records end, as some may be damaged
+                encode_records(&batch, ring.spool, sink, limit)
+            else:
+                batch.consumed = batch.records.size = _fitting_records(&batch.records, ring.spool, limit)
+            ring.readers[sink].taken = start + batch.consumed
+            ring.unlock_sinks()
+            if not ring.spool.is_foreign:
+                encode_records(&batch, ring.spool, sink, UNLIMITED)
         return take_bytes(&batch.out), batch.spans
     finally:
         batch_free(&batch)
 
 
-cdef size_t _fitting_records(Buffer* records, Spool spool, size_t limit) noexcept:
+cdef size_t _fitting_records(Buffer* records, Spool spool, size_t limit) noexcept nogil:
     cdef const RegionRecord* region
     cdef size_t at = 0, encoded = 0, site = 0, thread = 0
     while at < records.size:
@@ -250,8 +255,8 @@ cdef size_t _fitting_records(Buffer* records, Spool spool, size_t limit) noexcep
             break
         encoded += region.record.size + 8
         if region.record.kind == REGION_RECORD:
-            spool.blob(region.site, &site)
-            spool.blob(region.thread, &thread)
+            otelprof_blob(&spool.map, region.site, &site)
+            otelprof_blob(&spool.map, region.thread, &thread)
             encoded += site + thread
         if at and encoded > limit:
             break

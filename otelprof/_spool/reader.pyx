@@ -1,58 +1,52 @@
 """Reading a spool's tables, while its owner writes them or after it died."""
 
-from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.string cimport memset
 
+from otelprof._spool.core cimport (
+    WRITTEN, Outcome, Writer, entry_at, entry_count, otelprof_blob, otelprof_count_lost, otelprof_has_finished,
+    otelprof_read_counts, otelprof_read_pair, otelprof_read_region, otelprof_repair, otelprof_stream_end,
+)
+from otelprof._spool.encoder cimport put_region
 from otelprof._spool.layout cimport (
-    BUCKETS, INTEGER_VALUE, MAX_NAMES, MAX_SLOTS, PROBE_VALUES, REASON_BYTES, REASONS, REGION_RECORD, SINKS,
-    SLOT_NAME_BYTES, TOO_LARGE, CounterEntry, CounterRecord, ExemplarEntry, Header, Progress, Record, RegionEntry,
-    RegionRecord, Sink, Slot, aligned, fence_loads, load_acquire, record_check,
+    BUCKETS, BUFFER_FULL, INTEGER_VALUE, PROBE_VALUES, REASON_BYTES, REASONS, REGION_RECORD, SINKS, SLOT_NAME_BYTES,
+    SPAN_RECORD, TOO_LARGE, CounterEntry, CounterRecord, Counts, ExemplarEntry, Header, Progress, Record, RegionEntry,
+    RegionRecord, Sink, Slot, SpanRecord, aligned, slot_check,
 )
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
-from otelprof._spool.wire cimport SPAN_NAME, Buffer, buffer_free, buffer_init, put_bytes, put_raw, take_bytes
-
-# The Span field for the attribute otelprof.unfinished = true.
-cdef bytes UNFINISHED = b"\x4a\x19\x0a\x13otelprof.unfinished\x12\x02\x10\x01"
-
-
-cdef uint64_t _copy_whole(uint64_t* version, const char* pair, void* copy, size_t size) noexcept:
-    """Copies the current half of a double buffer, again if its writer moved on meanwhile."""
-    cdef uint64_t seen
-    while True:
-        seen = load_acquire(version)
-        memcpy(copy, pair + seen % 2 * size, size)
-        fence_loads()
-        if load_acquire(version) == seen:
-            return seen
+from otelprof._spool.wire cimport (
+    INT_VALUE, SPAN_NAME, Buffer, buffer_free, buffer_init, put_bytes, put_number_attribute, put_raw, put_unfinished,
+    take_bytes,
+)
 
 
 def read_regions(Spool spool not None):
-    """(name, buckets, sum, errors, exemplars by bucket, probe totals by name) for each name that has ended a region."""
-    cdef RegionEntry* entry
-    cdef ExemplarEntry exemplar
-    cdef uint64_t index, span_id
+    """(name, buckets, sum, errors, exemplars by bucket, probe totals by name) for each entry that has ended a region.
+
+    A busy name has several entries.
+    """
+    cdef RegionEntry entry
+    cdef ExemplarEntry* exemplar
     cdef int bucket
-    probe_names = (spool.blob_bytes(spool.header.probe_names) or b"").decode().split("\n")[:PROBE_VALUES]
+    probe_names = (spool.blob_bytes(spool.header.probe_names) or b"").decode().splitlines()[:PROBE_VALUES]
     regions = []
-    for index in range(min(load_acquire(&spool.header.regions), MAX_NAMES + 1)):
-        entry = <RegionEntry*>spool.regions.data + index
+    for index in range(entry_count(&spool.map.regions)):
+        otelprof_read_region(&spool.map, index, &entry)
         name = spool.blob_bytes(entry.name)
         buckets = [entry.buckets[bucket] for bucket in range(BUCKETS)]
         if name is None or not any(buckets):
             continue
         exemplars = {}
         for bucket in range(BUCKETS):
-            span_id = load_acquire(&entry.exemplars[bucket].span_id)
-            exemplar = entry.exemplars[bucket]
-            fence_loads()
-            if span_id and span_id == load_acquire(&entry.exemplars[bucket].span_id):
+            exemplar = &entry.exemplars[bucket]
+            if exemplar.span_id:
                 trace_id = <object>exemplar.trace_high << 64 | exemplar.trace_low
-                exemplars[bucket] = (exemplar.time, exemplar.duration, trace_id, span_id)
+                exemplars[bucket] = (exemplar.time, exemplar.duration, trace_id, exemplar.span_id)
         probes = {}
         for bit, probe in enumerate(probe_names):
             if entry.probes_seen >> <int>bit & 1:
-                probes[probe] = entry.probes[<int>bit]
+                probes[probe.removeprefix("perf.")] = entry.probes[<int>bit]
         regions.append((name.decode(), buckets, entry.sum, entry.errors, exemplars, probes))
     return regions
 
@@ -61,12 +55,11 @@ def read_counters(Spool spool not None):
     """(name, time, value) of each counter's latest sample."""
     cdef CounterEntry* entry
     cdef CounterRecord sample
-    cdef uint64_t index
     counters = []
-    for index in range(min(load_acquire(&spool.header.counters), MAX_NAMES + 1)):
-        entry = <CounterEntry*>spool.counters.data + index
+    for index in range(entry_count(&spool.map.counters)):
+        entry = <CounterEntry*>entry_at(&spool.map.counters, index)
         name = spool.blob_bytes(entry.name)
-        if name is None or not _copy_whole(&entry.updates, <char*>entry.sample, &sample, sizeof(sample)):
+        if name is None or not otelprof_read_pair(&entry.updates, entry.sample, &sample, sizeof(sample)):
             continue
         if sample.record.flags & INTEGER_VALUE:
             counters.append((name.decode(), sample.time, <int64_t>sample.bits))
@@ -79,6 +72,7 @@ def read_sinks(Spool spool not None):
     """(recorded, exported, dropped by reason, counter samples dropped, cursor) for each sink that is fed, by number."""
     cdef Header* header = spool.header
     cdef Progress progress
+    cdef Counts counts
     cdef Sink* sink
     cdef int index, reason
     sinks = {}
@@ -86,74 +80,118 @@ def read_sinks(Spool spool not None):
         if not header.sinks & 1 << index:
             continue
         sink = &header.sink[index]
-        _copy_whole(&sink.commits, <char*>sink.progress, &progress, sizeof(progress))
+        otelprof_read_pair(&sink.commits, sink.progress, &progress, sizeof(progress))
+        otelprof_read_counts(&spool.map, &counts)
         progress.dropped[TOO_LARGE] += sink.refused
+        progress.dropped[BUFFER_FULL] += header.overflowed[index]
         dropped = {}
         for reason in range(REASONS):
             if progress.dropped[reason]:
                 name = header.reasons[reason][:REASON_BYTES].partition(b"\0")[0]
                 dropped[name.decode(errors="replace")] = progress.dropped[reason]
-        sinks[index] = (sink.recorded, progress.exported, dropped, progress.samples_dropped, progress.cursor)
+        samples_dropped = progress.samples_dropped + (0 if index else header.samples_overflowed)
+        sinks[index] = (counts.recorded[index], progress.exported, dropped, samples_dropped, progress.cursor)
     return sinks
 
 
 def read_filtered(Spool spool not None):
-    return {"sampling": spool.header.sampled_out, "threshold": spool.header.under_threshold}
+    cdef Counts counts
+    otelprof_read_counts(&spool.map, &counts)
+    return {"sampling": counts.sampled_out, "threshold": counts.under_threshold}
 
 
 def read_head(Spool spool not None):
-    return load_acquire(&spool.header.head)
+    """Where the stream ends, with what is still staged."""
+    return otelprof_stream_end(&spool.map)
 
 
-cdef bint _as_unfinished(Slot* slot, Header* header, RegionRecord* region, Buffer* tail) noexcept:
-    """The record that an open slot would have if its region ended now. False if it is free, closed or damaged."""
-    region[0] = slot.region
-    if region.record.kind != REGION_RECORD or 0 < region.end <= header.head or slot.name_size > SLOT_NAME_BYTES:
-        return False
-    if region.record.check != record_check(&region.record, sizeof(RegionRecord) - 8, slot.name, slot.name_size):
-        return False
-    region.end = max(region.start, header.last_seen)
-    tail.size = 0
+cdef size_t _as_unfinished(Spool spool, Slot* slot, uint64_t end, Buffer* out) noexcept:
+    """Makes the record that an open slot would have if its region ended now, and returns the size of its fixed part.
+
+    It returns 0 if the slot is free, closed or damaged.
+    """
+    cdef RegionRecord region = slot.region
+    cdef bint has_scope = spool.map.slots.stride == sizeof(Slot)
+    cdef uint32_t scope = slot.scope if has_scope else 0, thread_id = slot.thread_id if has_scope else 0
+    cdef size_t name_size = slot.name_size
+    if region.record.kind != REGION_RECORD or name_size > SLOT_NAME_BYTES or otelprof_has_finished(&spool.map, slot):
+        return 0
+    if region.record.check != slot_check(&region, slot.name, name_size, scope, thread_id):
+        return 0
+    region.end = max(region.start, end)
+    out.size = 0
+    put_raw(out, &region, sizeof(region))
     if not region.site:
-        put_bytes(tail, SPAN_NAME, slot.name, slot.name_size)
-    put_raw(tail, <const char*>UNFINISHED, len(UNFINISHED))
-    return True
+        put_bytes(out, SPAN_NAME, slot.name, name_size)
+    if thread_id:
+        put_number_attribute(out, "thread.id", INT_VALUE, thread_id)
+    put_unfinished(out)
+    (<Record*>out.data).size = out.size
+    return _put_in_scope(spool, scope, out) if scope else sizeof(RegionRecord)
+
+
+cdef size_t _put_in_scope(Spool spool, uint32_t scope, Buffer* out) noexcept:
+    """Turns a region's record into a span's, which can name any scope."""
+    cdef SpanRecord record = SpanRecord((<Record*>out.data)[0], 0)
+    cdef size_t size, start = 1
+    cdef const char* fields = otelprof_blob(&spool.map, scope, &size)
+    cdef Buffer span
+    buffer_init(&span)
+    if fields == NULL or not put_region(&span, <RegionRecord*>out.data, spool) or span.failed:
+        return sizeof(RegionRecord)
+    while span.data[start] & 128:  # past the field's tag and length
+        start += 1
+    record.record.kind, record.scope_size, out.size = SPAN_RECORD, size, 0
+    put_raw(out, &record, sizeof(record))
+    put_raw(out, fields, size)
+    put_raw(out, span.data + start + 1, span.size - start - 1)
+    (<Record*>out.data).size = out.size
+    buffer_free(&span)
+    return sizeof(record)
 
 
 def end_open_slots(Ring ring not None):
-    """Records the regions that a dead process left open. A second call, even after a kill, adds none again."""
-    cdef Header* header = ring.spool.header
-    cdef Slot* slots = <Slot*>ring.spool.slots.data
-    cdef uint64_t index, count = min(header.slots, MAX_SLOTS)
-    cdef RegionRecord region
-    cdef Buffer tail
-    buffer_init(&tail)
-    for index in range(count):
-        if slots[index].region.end > header.head:  # its record was never published, and others will take its place
-            slots[index].region.end = 0
-    for index in range(count):
-        if _as_unfinished(&slots[index], header, &region, &tail):
-            if not ring.append(&region.record, sizeof(region), tail.data, tail.size, &slots[index]):
-                ring.refuse(&region.record)
-            slots[index].region.record.kind = 0
+    """Puts into the ring what a dead process had staged, and the regions that it left open.
+
+    A second call, even after a kill, adds nothing again.
+    """
+    cdef Spool spool = ring.spool
+    cdef Writer writer  # with no stage
+    cdef Counts counts
+    cdef Buffer record
+    cdef Outcome outcome
+    cdef Slot* slot
+    cdef size_t fixed
+    memset(&writer, 0, sizeof(writer))
+    writer.spool = &spool.map
+    buffer_init(&record)
+    otelprof_repair(&spool.map)
+    otelprof_read_counts(&spool.map, &counts)
+    ring.gather()
+    for index in range(entry_count(&spool.map.slots)):
+        slot = <Slot*>entry_at(&spool.map.slots, index)
+        if fixed := _as_unfinished(spool, slot, counts.last_seen, &record):
+            outcome = ring.append(&writer, <Record*>record.data, fixed, record.data + fixed, record.size - fixed, slot)
+            if outcome != WRITTEN:
+                otelprof_count_lost(&spool.map, <Record*>record.data, outcome)
+            slot.region.record.kind = 0
     for index in range(SINKS):
-        header.sink[index].recorded += min(header.untracked, <uint64_t>1 << 32)
-    header.untracked = 0
-    buffer_free(&tail)
+        spool.header.sink[index].recorded += min(spool.header.untracked, <uint64_t>1 << 32)
+    spool.header.untracked = 0
+    buffer_free(&record)
 
 
 def open_records(Spool spool not None):
     """Records for the open regions, as unfinished, leaving them open."""
-    cdef RegionRecord region
-    cdef Buffer tail, records
-    cdef uint64_t index, padding = 0
-    buffer_init(&tail)
+    cdef Buffer record, records
+    cdef Counts counts
+    cdef uint64_t padding = 0
+    buffer_init(&record)
     buffer_init(&records)
-    for index in range(min(spool.header.slots, MAX_SLOTS)):
-        if _as_unfinished(<Slot*>spool.slots.data + index, spool.header, &region, &tail):
-            region.record = Record(sizeof(region) + tail.size, REGION_RECORD, region.record.flags, 0)
-            put_raw(&records, &region, sizeof(region))
-            put_raw(&records, tail.data, tail.size)
-            put_raw(&records, &padding, aligned(tail.size) - tail.size)
-    buffer_free(&tail)
+    otelprof_read_counts(&spool.map, &counts)
+    for index in range(entry_count(&spool.map.slots)):
+        if _as_unfinished(spool, <Slot*>entry_at(&spool.map.slots, index), counts.last_seen, &record):
+            put_raw(&records, record.data, record.size)
+            put_raw(&records, &padding, aligned(record.size) - record.size)
+    buffer_free(&record)
     return take_bytes(&records)

@@ -1,7 +1,10 @@
 import os
 import resource
+import shutil
 import signal
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,7 +27,7 @@ _FILTERS = ("regions", "exclude", "groups", "paused")
 
 
 def command(
-    program: Annotated[list[str], typer.Argument(metavar="SCRIPT | -m MODULE [ARGUMENTS]...", show_default=False)],
+    program: Annotated[list[str], typer.Argument(metavar="SCRIPT | -m MODULE | -- COMMAND [ARGUMENTS]...", show_default=False)],
     output: Annotated[
         Path | None,
         typer.Option(
@@ -34,12 +37,12 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Profile a Python program and its children, with no session in its code."""
+    """Profile a program and its children, with no session in its code: Python, or any that includes otelprof.h."""
     from otelprof.session import TracingSession
 
     if not hasattr(signal, "sigwaitinfo"):
         raise OtelprofError("`otelprof run` needs Linux; elsewhere, open a TracingSession in the program")
-    name = _name_of(program)
+    name, executable, words = _find_program(program)
     has_destination = any(
         os.environ.get(variable)
         for variable in ("OTELPROF_OUTPUT", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -53,13 +56,7 @@ def command(
         output or (None if has_destination else DEFAULT_OUTPUT), enabled=True, service_name=None if has_name else name
     ) as session:
         status = _wait(
-            os.posix_spawn(
-                sys.executable,
-                [sys.executable, *program],
-                os.environ,
-                setsigmask=mask,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-            )
+            _spawn(executable, words, mask)
         )
     _say_where(session)
     _exit_like(status)
@@ -91,7 +88,7 @@ def _why_nothing(session: "TracingSession") -> str:
     if likely := [settings.sources[name] for name in _FILTERS if getattr(settings, name)]:
         return f"no region got past {_with_values(likely)}; change or unset that"
     return (
-        "mark the code with otelprof.ProfilingRegion, name the regions' groups, if any, in OTELPROF_GROUPS, "
+        "mark the code with otelprof.ProfilingRegion or otelprof.h, name the regions' groups, if any, in OTELPROF_GROUPS, "
         "and give the program's own TracingSession, if any, no filename"
     )
 
@@ -104,16 +101,37 @@ def _say(message: str) -> None:
     print(f"otelprof: {message}", file=sys.stderr)
 
 
-def _name_of(program: list[str]) -> str:
-    if program[0].startswith("-m"):
-        if module := program[0][2:] or "".join(program[1:2]):
-            return module
+def _find_program(program: list[str]) -> tuple[str, str, list[str]]:
+    """Returns its name as a service, the file to execute, and that file's arguments."""
+    first = program[0]
+    if first.startswith("-m"):
+        if module := first[2:] or "".join(program[1:2]):
+            return module, sys.executable, [sys.executable, *program]
         raise OtelprofError("-m needs a module's name")
-    if not Path(program[0]).exists():
-        raise OtelprofError(
-            f"{program[0]} is not a file; give a Python script (with no `python` before it), or -m and a module"
-        )
-    return Path(program[0]).stem
+    if _is_python(Path(first)):
+        return Path(first).stem, sys.executable, [sys.executable, *program]
+    if not (executable := shutil.which(first) or shutil.which(os.path.abspath(first))):  # noqa: PTH100
+        cause = "is not executable" if Path(first).is_file() else "is not a file, nor a command on PATH"
+        raise OtelprofError(f"{first} {cause}; give a Python script, -m and a module, or -- and a command")
+    return Path(first).name, executable, program
+
+
+def _is_python(path: Path) -> bool:
+    """Anything that exists is, unless it begins as a compiled program or another language's script does."""
+    if not path.is_file():
+        return path.exists() and (not path.is_dir() or (path / "__main__.py").exists())
+    with suppress(PermissionError), path.open("rb") as file:
+        line = file.readline(256)
+        is_foreign_script = line.startswith(b"#!") and b"python" not in line and path.suffix != ".py"
+        return not (line.startswith(b"\x7fELF") or is_foreign_script)
+    return False
+
+
+def _spawn(executable: str, words: list[str], mask: Iterable[int]) -> int:
+    try:
+        return os.posix_spawn(executable, words, os.environ, setsigmask=mask, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+    except OSError as error:
+        raise OtelprofError(f"cannot run {executable}: {error.strerror}") from None
 
 
 def _wait(child: int) -> int:

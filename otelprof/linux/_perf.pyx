@@ -7,7 +7,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport PyObject
 from libc.errno cimport EBADF, EMFILE, errno
-from libc.stdint cimport INT64_MAX, uint32_t, uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
 
 from otelprof._guest.descriptors cimport Descriptor
@@ -19,17 +19,20 @@ cdef extern from "perf_abi.h":
     int open_counter(uint32_t type, uint64_t config, int leader, bint pinned, bint in_kernel)
     void set_counting(int leader, bint on)
     ssize_t read_group(int leader, uint64_t* reading, size_t size)
+    bint has_run(const uint64_t* before, const uint64_t* after)
+    uint64_t scaled_count(const uint64_t* before, const uint64_t* after, int index)
+    uint32_t group_values(const uint64_t*, const uint64_t*, int size, int slot, uint64_t* values, uint32_t* estimated)
+    enum:
+        EPOCH "PERF_EPOCH"
+        ENABLED "PERF_ENABLED"
+        RUNNING "PERF_RUNNING"
+        COUNTS "PERF_COUNTS"
 
-
-# A group's reading is the kernel's: the number of events, two times, and the counts. Once checked, the first word is
-# replaced with the group's epoch, or with 0 if there was no reading.
-cdef enum:
-    EPOCH, ENABLED, RUNNING, COUNTS
 
 cdef struct Group:
     PyObject* leader  # a Descriptor
     int size
-    uint64_t epoch  # changes whenever the group has had a gap that its two times do not show
+    uint64_t epoch
 
 
 def open_event(uint32_t type, uint64_t config, Descriptor leader, bint pinned, bint in_kernel):
@@ -55,22 +58,6 @@ cdef Descriptor take_if_room(int number):
 
 cdef inline bint should_be_open(Descriptor descriptor) noexcept:
     return descriptor.number >= 0 and descriptor.generation == generation()
-
-
-cdef inline bint has_run(const uint64_t* before, const uint64_t* after) noexcept:
-    return before[EPOCH] != 0 and before[EPOCH] == after[EPOCH] and after[RUNNING] > before[RUNNING]
-
-
-cdef inline bint is_partial(const uint64_t* before, const uint64_t* after) noexcept:
-    return after[RUNNING] - before[RUNNING] < after[ENABLED] - before[ENABLED]
-
-
-cdef inline uint64_t scaled_count(const uint64_t* before, const uint64_t* after, int index) noexcept:
-    cdef uint64_t count = after[COUNTS + index] - before[COUNTS + index]
-    if not is_partial(before, after):
-        return count
-    cdef double estimate = <double>count * (after[ENABLED] - before[ENABLED]) / (after[RUNNING] - before[RUNNING])
-    return <uint64_t>(estimate + 0.5) if estimate < <double>INT64_MAX else INT64_MAX
 
 
 @cython.final
@@ -187,20 +174,14 @@ cdef class CounterProbe(ThreadProbe):
         cdef uint64_t[MAX_PROBE_VALUES * (COUNTS + 1)] reading
         cdef const uint64_t* before = <uint64_t*>state
         cdef const uint64_t* after = reading
-        cdef uint32_t present = 0, bits
-        cdef int slot = self.first_slot, size, index, member
+        cdef uint32_t present = 0
+        cdef int slot = self.first_slot, size, index
         if self.other is not None:
             present = self.other.end(<char*>state + self.own_size, values, estimated)
         self.counters.read_into(reading)
         for index in range(self.counters.group_count):
             size = self.counters.groups[index].size
-            if has_run(before, after):
-                for member in range(size):
-                    values[slot + member] = scaled_count(before, after, member)
-                bits = <uint32_t>(((<uint64_t>1 << size) - 1) << slot)
-                present |= bits
-                if is_partial(before, after):
-                    estimated[0] |= bits
+            present |= group_values(before, after, size, slot, values, estimated)
             slot += size
             before += COUNTS + size
             after += COUNTS + size

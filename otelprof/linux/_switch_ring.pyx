@@ -1,4 +1,4 @@
-"""A thread's own context switches, from a ring that the kernel fills. The GIL serialises its readers."""
+"""A thread's own context switches, from a ring that the kernel fills."""
 
 import os
 
@@ -90,10 +90,12 @@ cdef class SwitchRing:
         self.release()
         PyMem_RawFree(self.waiting)
 
+    @cython.critical_section
     def close(self):
         """Stops following the thread. What was seen so far can still be taken."""
         self.release()
 
+    @cython.critical_section
     def take(self):
         """The intervals off the CPU since the last call (starts, durations, whether preempted), and records lost."""
         self.consume()
@@ -192,17 +194,21 @@ cdef class SwitchProbe(ThreadProbe):
 
     def __dealloc__(self):
         if self.ring is not None:
-            self.ring.release()
+            self.ring.close()
 
     cdef void begin(self, void* state) noexcept:
-        self.ring.consume()
-        (<Tally*>state)[0] = self.ring.tally
+        with cython.critical_section(self.ring):
+            self.ring.consume()
+            (<Tally*>state)[0] = self.ring.tally
 
     cdef uint32_t end(self, void* state, uint64_t* values, uint32_t* estimated) noexcept:
         cdef Tally* before = <Tally*>state
-        if not self.ring.consume() or self.ring.tally.gaps != before.gaps:
-            return 0
-        values[0] = self.ring.tally.blocked - before.blocked
-        values[1] = self.ring.tally.preempted - before.preempted
-        values[2] = self.ring.tally.switches - before.switches
+        cdef Tally after
+        with cython.critical_section(self.ring):
+            if not self.ring.consume() or self.ring.tally.gaps != before.gaps:
+                return 0
+            after = self.ring.tally
+        values[0] = after.blocked - before.blocked
+        values[1] = after.preempted - before.preempted
+        values[2] = after.switches - before.switches
         return 0b111

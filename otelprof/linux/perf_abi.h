@@ -29,6 +29,38 @@ static inline ssize_t read_group(int leader, uint64_t *reading, size_t size) {
 #endif
 }
 
+/* A group's reading is the kernel's: the number of events, two times, and the counts. Once checked, the first word is
+ * replaced with an epoch, which changes at any gap that the two times do not show; or with 0 if there was no reading. */
+enum { PERF_EPOCH, PERF_ENABLED, PERF_RUNNING, PERF_COUNTS };
+
+static inline int has_run(const uint64_t *before, const uint64_t *after) {
+    return before[PERF_EPOCH] && before[PERF_EPOCH] == after[PERF_EPOCH] && after[PERF_RUNNING] > before[PERF_RUNNING];
+}
+
+static inline int is_partial(const uint64_t *before, const uint64_t *after) {
+    return after[PERF_RUNNING] - before[PERF_RUNNING] < after[PERF_ENABLED] - before[PERF_ENABLED];
+}
+
+static inline uint64_t scaled_count(const uint64_t *before, const uint64_t *after, int index) {
+    uint64_t count = after[PERF_COUNTS + index] - before[PERF_COUNTS + index];
+    if (!is_partial(before, after))
+        return count;
+    double estimate = (double)count * (after[PERF_ENABLED] - before[PERF_ENABLED]) / (after[PERF_RUNNING] - before[PERF_RUNNING]);
+    return estimate < (double)INT64_MAX ? (uint64_t)(estimate + 0.5) : INT64_MAX;
+}
+
+/* Puts a group's counts in `values` from `slot` on. Returns a bit for each, and sets those of estimates too. */
+static inline uint32_t group_values(const uint64_t *before, const uint64_t *after, int size, int slot, uint64_t *values,
+                                    uint32_t *estimated) {
+    if (!has_run(before, after))
+        return 0;
+    for (int member = 0; member < size; member++)
+        values[slot + member] = scaled_count(before, after, member);
+    uint32_t bits = (((uint64_t)1 << size) - 1) << slot;
+    *estimated |= is_partial(before, after) ? bits : 0;
+    return bits;
+}
+
 #ifdef __linux__
 
 #include <linux/perf_event.h>
@@ -75,7 +107,17 @@ static inline void set_counting(int leader, int on) {
     ioctl(leader, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
+/* Unique among the machine's events; 0 if the descriptor is no event's. */
+static inline uint64_t counter_id(int descriptor) {
+    uint64_t id = 0;
+    return ioctl(descriptor, PERF_EVENT_IOC_ID, &id) ? 0 : id;
+}
+
 #else
+
+static inline uint64_t counter_id(int descriptor) {
+    return 0;
+}
 
 static inline int open_switch_records(void) {
     errno = ENOSYS;

@@ -16,6 +16,7 @@ from otelprof._spool.constants import MAX_PROBE_VALUES
 from otelprof.linux import counters, ftrace, groups, refusals, switches
 from otelprof.linux._perf import CounterProbe, Counters
 from otelprof.linux.errors import PerfEventsError, why_not_linux
+from otelprof.linux.events import happens_in_kernel
 from otelprof.linux.grammar import parse, plan_from
 from otelprof.linux.groups import Plan
 from otelprof.linux.output import Output
@@ -72,6 +73,16 @@ class LinuxProbes:
         except BaseException:
             self.close()
             raise
+
+    def describe_counters(self) -> dict[str, object]:
+        """The events, as native threads need them to open their own."""
+        events = [
+            f"{event.type}:{event.config}:{0 if index else len(group.event_names)}:{group.pinned:d}:"
+            f"{happens_in_kernel(event):d}"
+            for group in self._plan.groups
+            for index, event in enumerate(self._plan.events[name] for name in group.event_names)
+        ]
+        return {"perf": events, "first_perf_slot": self._first_slot}
 
     def tick(self, seconds: float = _PATIENCE_SECONDS) -> None:
         """Reads the kernel's buffers, unless another thread is still doing so after `seconds`."""

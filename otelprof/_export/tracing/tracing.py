@@ -61,7 +61,10 @@ class Tracing:
             self._resource, self._forks = resources.after_fork(self._resource), forks.count()
         return self._resource
 
-    def encoded_resource(self) -> bytes:
+    def encoded_resource(self, instance_id: str | None) -> bytes:
+        """`instance_id` is the one that the process's native regions already have, if they do."""
+        if instance_id:
+            self._resource = self.resource().merge(Resource({"service.instance.id": instance_id}))
         return resources.encode_resource(self.resource())
 
     def attach(self, recorder: "Recorder") -> None:

@@ -1,0 +1,193 @@
+/* The parts behind otelprof.h. Locks are taken in this order: `otelprof_mutex`, a thread's, the handles', the spool's. */
+#ifndef OTELPROF_NATIVE_H
+#define OTELPROF_NATIVE_H
+
+#define OTELPROF_DISABLE /* the library needs the header's types, and no link of its own */
+#include "_spool/wire.h"
+#include "_spool/writer.h"
+#include "host.h"
+#include "include/otelprof.h"
+
+enum { MAX_DEPTH = 4096, MAX_NAME_BYTES = 65536, SITE_TABLE_SIZE = 16384, MAX_PERF_WORDS = PROBE_VALUES * 4 };
+
+typedef struct Item {
+    const char *key, *value;
+} Item;
+
+typedef struct PerfEvent {
+    uint32_t type;
+    uint64_t config;
+    int group_size; /* for a group's first event; else 0 */
+    int is_pinned, is_in_kernel;
+} PerfEvent;
+
+/* A parsed invitation; `invitation.py` writes it. */
+typedef struct Rules {
+    uint32_t version;
+    int64_t epoch_offset;
+    uint64_t threshold, ratio, max_attributes, max_events, max_value_length;
+    bool has_ratio, follows_remote;
+    Parent default_parent;
+    const char *perf_names;
+    int first_perf_slot, perf_count;
+    PerfEvent perf[PROBE_VALUES];
+    char *text;
+    size_t count;
+    Item items[];
+} Rules;
+
+/* What the regions of one name and group share, or the samples of one counter. */
+typedef struct Site {
+    uint64_t hash;
+    uint32_t verdict; /* the rules' version, doubled, plus 1 if they select it */
+    int entry; /* of the totals; -1 until it is first selected */
+    uint32_t blob;
+    bool is_counter, is_cached;
+    const char *given_name, *given_group, *name, *group, *fields;
+    size_t given_size, name_size, fields_size;
+    char text[];
+} Site;
+
+typedef struct Session {
+    SpoolMap *spool;
+    Rules *rules;
+    Header *python_header; /* of the process's Python regions, which may have another spool */
+    void *lock_pin; /* if native code joined by itself: the mapping that holds its spool's lock */
+    uint32_t site_count, site_lock;
+    Site *sites[SITE_TABLE_SIZE];
+} Session;
+
+typedef enum FrameState { UNRECORDED, RECORDED, INHERITED /* from the parent process, which records it */ } FrameState;
+
+/* A region that has begun. */
+typedef struct Frame {
+    struct Frame *outer, *outer_parent; /* the one before it, and the nearest of those that is not UNRECORDED */
+    FrameState state;
+    bool is_sampled, is_spared, has_failed, holds_host, has_perf;
+    RegionRecord region;
+    int64_t epoch_offset;
+    uint64_t host_id; /* Python's current span at its beginning */
+    Site *site;
+    Slot *slot;
+    uint64_t attributes, events, dropped_attributes, dropped_events;
+    uint64_t *perf_before;
+    Buffer fields;
+} Frame;
+
+typedef struct PerfCounters {
+    enum { PERF_UNTRIED, PERF_OPEN, PERF_REFUSED } state;
+    int count, files[PROBE_VALUES];
+    uint64_t ids[PROBE_VALUES], epoch;
+} PerfCounters;
+
+typedef struct Thread {
+    uint32_t lock; /* held during each call, so that a session can end at any time */
+    volatile bool is_inside;
+    int *error_number, saved_error;
+    Session *session;
+    Writer *writer;
+    Frame *top, *parent, *spare; /* the latest to begin; the latest that is not UNRECORDED; unused ones */
+    size_t depth, excess; /* `excess` began past MAX_DEPTH, and have no frame */
+    uint32_t id, blob;
+    size_t fields_size;
+    char fields[128];
+    PerfCounters perf;
+    struct Thread *previous, *next;
+} Thread;
+
+/* session.c */
+extern pthread_mutex_t otelprof_mutex;
+extern FindHostSpan find_host_span;
+Session *session_to_record_in(void);
+Session *begin_session(SpoolMap *spool, Rules *rules);
+void set_paused(int is_paused);
+__attribute__((visibility("default"))) void otelprof_connect(const struct otelprof_abi_ **link, int version);
+
+/* joining.c */
+#define INVITATION_VARIABLE "OTELPROF_NATIVE"
+extern char native_instance[37];
+Session *join_run(void);
+void leave_run(Session *session);
+
+/* threads.c */
+extern __thread Thread *this_thread;
+extern Thread handles;
+Thread *bind_thread(void);
+void release_threads(void);
+void wait_for_threads(void);
+void spare_open_regions(void);
+void keep_only_this_thread(void);
+
+/* regions.c */
+extern const struct otelprof_abi_ native_abi;
+void end_open_frames(Thread *thread);
+
+/* details.c */
+void put_clean_text(Buffer *out, const char *text, size_t max_characters);
+void put_string_attribute(Buffer *out, const char *key, const char *value);
+void set_int(const char *key, int64_t value);
+void set_double(const char *key, double value);
+void set_bool(const char *key, int value);
+void set_string(const char *key, const char *value);
+void set_error(const char *message);
+void add_event(Frame *frame, const Rules *rules, const char *name);
+
+/* rules.c */
+Rules *parse_rules(const char *invitation);
+void free_rules(Rules *rules);
+const char *rule_text(const Rules *rules, const char *key); /* empty if it is absent */
+uint64_t rule_number(const Rules *rules, const char *key);
+bool is_selected(const Rules *rules, const char *name, const char *group);
+Parent parse_traceparent(const char *text);
+#define for_each_value(each, rules, wanted)                                                    \
+    for (const Item *item_ = (rules)->items; item_ < (rules)->items + (rules)->count; item_++) \
+        for (const char *each = item_->value; each && strcmp(item_->key, wanted) == 0; each = NULL)
+
+/* sites.c. NULL if it is not selected. */
+Site *find_site(Session *session, const char *name, const char *group, bool is_counter);
+
+static inline void release_site(Site *site) {
+    if (!site->is_cached)
+        free(site);
+}
+
+/* perf.c */
+bool begin_perf(Thread *thread, Frame *frame);
+void end_perf(Thread *thread, const Frame *frame, Readings *readings);
+void close_perf(PerfCounters *perf);
+
+/* links.c */
+void switch_links(bool is_on);
+
+static inline void note_trouble(Session *session, uint32_t trouble) {
+    if (!(load_relaxed(&session->spool->header->troubles) & trouble))
+        __atomic_or_fetch(&session->spool->header->troubles, trouble, __ATOMIC_RELAXED);
+}
+
+static inline const Rules *rules_of(const Thread *thread) {
+    return load_acquire(&thread->session->rules);
+}
+
+/* Every call from the header starts here. Returns the calling thread, locked and in a session; or NULL. */
+static inline Thread *enter(void) {
+    Thread *thread = this_thread;
+    if (thread) {
+        if (thread->is_inside)
+            return NULL;
+        thread->is_inside = true;
+        thread->saved_error = *thread->error_number;
+        spin_lock(&thread->lock);
+        if (thread->session && !load_relaxed(&thread->session->spool->header->superseded))
+            return thread;
+        spin_unlock(&thread->lock);
+    }
+    return bind_thread();
+}
+
+static inline void leave(Thread *thread) {
+    spin_unlock(&thread->lock);
+    *thread->error_number = thread->saved_error;
+    thread->is_inside = false;
+}
+
+#endif

@@ -1,0 +1,93 @@
+/* A native thread's perf counters. Each descriptor is known by its event's id, which is checked before any use. */
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include "linux/perf_abi.h"
+#include "native.h"
+
+enum { USUAL_LIMIT = 1024 };
+
+static bool is_ours(const PerfCounters *perf, int index) {
+    return counter_id(perf->files[index]) == perf->ids[index];
+}
+
+void close_perf(PerfCounters *perf) {
+    for (int index = 0; index < perf->count; index++)
+        if (is_ours(perf, index))
+            close(perf->files[index]);
+    *perf = (PerfCounters){.epoch = perf->epoch + 1};
+}
+
+/* Moves it out of the way of the program's next files; or closes it, if the program would be left too few. */
+static int move_up(int file) {
+    struct rlimit limit;
+    if (file < 0 || getrlimit(RLIMIT_NOFILE, &limit))
+        return -1;
+    int high = -1;
+    if ((rlim_t)file <= limit.rlim_cur / 2) {
+        high = fcntl(file, F_DUPFD_CLOEXEC, (int)(limit.rlim_cur < USUAL_LIMIT ? limit.rlim_cur : USUAL_LIMIT) * 3 / 4);
+        if (high < 0)
+            return file;
+    }
+    close(file);
+    return high;
+}
+
+static bool open_perf(PerfCounters *perf, const Rules *rules) {
+    DEFER_CANCELLATION;
+    close_perf(perf);
+    for (int index = 0, leader = -1; index < rules->perf_count; index++) {
+        const PerfEvent *event = &rules->perf[index];
+        int file = move_up(open_counter(event->type, event->config, event->group_size ? -1 : leader, event->is_pinned,
+                                        event->is_in_kernel));
+        if (file < 0) {
+            close_perf(perf);
+            return false;
+        }
+        leader = event->group_size ? file : leader;
+        perf->files[index] = file;
+        perf->ids[perf->count++] = counter_id(file);
+    }
+    for (int index = 0; index < perf->count; index++)
+        if (rules->perf[index].group_size)
+            set_counting(perf->files[index], true);
+    return true;
+}
+
+static void read_groups(PerfCounters *perf, const Rules *rules, uint64_t *reading) {
+    for (int index = 0, size; index < rules->perf_count; index += size, reading += PERF_COUNTS + size) {
+        size = rules->perf[index].group_size;
+        ssize_t wanted = (PERF_COUNTS + size) * sizeof *reading;
+        ssize_t got = index < perf->count && is_ours(perf, index) ? read_group(perf->files[index], reading, wanted) : -1;
+        reading[PERF_EPOCH] = got == wanted ? perf->epoch : 0;
+        if (got != wanted) /* the program closed it, or a pinned group lost its counters */
+            perf->state = PERF_UNTRIED;
+    }
+}
+
+bool begin_perf(Thread *thread, Frame *frame) {
+    PerfCounters *perf = &thread->perf;
+    if (perf->state == PERF_UNTRIED) {
+        bool is_open = open_perf(perf, rules_of(thread));
+        perf->state = is_open ? PERF_OPEN : PERF_REFUSED;
+        if (!is_open)
+            note_trouble(thread->session, NO_PERF_COUNTERS);
+    }
+    if (perf->state != PERF_OPEN || (!frame->perf_before && !(frame->perf_before = malloc(MAX_PERF_WORDS * sizeof(uint64_t)))))
+        return false;
+    read_groups(perf, rules_of(thread), frame->perf_before);
+    return true;
+}
+
+void end_perf(Thread *thread, const Frame *frame, Readings *readings) {
+    const Rules *rules = rules_of(thread);
+    uint64_t after[MAX_PERF_WORDS];
+    if (thread->perf.state != PERF_OPEN)
+        return;
+    read_groups(&thread->perf, rules, after);
+    for (int index = 0, at = 0, size; index < rules->perf_count; index += size, at += PERF_COUNTS + size) {
+        size = rules->perf[index].group_size;
+        readings->present |= group_values(frame->perf_before + at, after + at, size, rules->first_perf_slot + index,
+                                          readings->values, &readings->estimated);
+    }
+}

@@ -1,0 +1,139 @@
+/* Where native regions go: the spool of Python's session, or one of their own in a parent's run. */
+#include <stdio.h>
+
+#include "native.h"
+
+pthread_mutex_t otelprof_mutex = PTHREAD_MUTEX_INITIALIZER;
+FindHostSpan find_host_span;
+
+static Session *session;
+static bool may_join = true;
+
+Session *begin_session(SpoolMap *spool, Rules *rules) {
+    Session *begun = calloc(1, sizeof *begun);
+    if (begun) {
+        begun->spool = spool;
+        begun->rules = rules;
+    }
+    return begun;
+}
+
+static void end_session(void) {
+    release_threads();
+    if (session->lock_pin)
+        leave_run(session);
+    for (size_t index = 0; session->site_count && index < SITE_TABLE_SIZE; index++)
+        free(session->sites[index]);
+    free_rules(session->rules);
+    free(session);
+    session = NULL;
+}
+
+/* Under the mutex. */
+Session *session_to_record_in(void) {
+    if (session && load_relaxed(&session->spool->header->superseded)) {
+        end_session();
+        may_join = true;
+    }
+    if (!session && may_join) {
+        may_join = false;
+        session = join_run();
+    }
+    if (!session)
+        switch_links(false);
+    return session;
+}
+
+void otelprof_attach(SpoolMap *spool, const char *invitation, FindHostSpan find) {
+    pthread_mutex_lock(&otelprof_mutex);
+    Rules *rules = parse_rules(invitation);
+    store_release(&find_host_span, find);
+    may_join = false;
+    /* If native code joined this run first, it keeps its own spool, and so its open regions. */
+    if (session && session->spool != spool &&
+        !(session->lock_pin && rules && strcmp(rule_text(rules, "run"), rule_text(session->rules, "run")) == 0))
+        end_session();
+    if (rules && session) {
+        Rules *earlier = __atomic_exchange_n(&session->rules, rules, __ATOMIC_ACQ_REL);
+        wait_for_threads();
+        free_rules(earlier);
+        store_release(&session->spool->header->paused, load_relaxed(&spool->header->paused));
+    } else if (rules && !(session = begin_session(spool, rules))) {
+        free_rules(rules);
+    }
+    if (session)
+        session->python_header = spool->header;
+    switch_links(session != NULL);
+    pthread_mutex_unlock(&otelprof_mutex);
+}
+
+void otelprof_detach(SpoolMap *spool) {
+    pthread_mutex_lock(&otelprof_mutex);
+    if (session && session->python_header == spool->header)
+        session->python_header = NULL;
+    if (session && session->spool == spool) {
+        end_session();
+        may_join = getenv(INVITATION_VARIABLE) != NULL; /* a parent's run may go on */
+        switch_links(may_join);
+    }
+    pthread_mutex_unlock(&otelprof_mutex);
+}
+
+void otelprof_stay_out(void) {
+    pthread_mutex_lock(&otelprof_mutex);
+    may_join = false;
+    pthread_mutex_unlock(&otelprof_mutex);
+}
+
+const char *otelprof_native_instance(void) {
+    return native_instance;
+}
+
+void set_paused(int is_paused) {
+    Thread *thread = enter(); /* which joins a run, if need be */
+    if (!thread)
+        return;
+    leave(thread);
+    pthread_mutex_lock(&otelprof_mutex);
+    if (session)
+        store_release(&session->spool->header->paused, is_paused != 0);
+    if (session && session->python_header)
+        store_release(&session->python_header->paused, is_paused != 0);
+    pthread_mutex_unlock(&otelprof_mutex);
+}
+
+/* The header calls this from each file that includes it, as that is loaded. */
+void otelprof_connect(const struct otelprof_abi_ **link, int version) {
+    static bool has_complained;
+    if (version <= OTELPROF_ABI_VERSION)
+        store_release(link, &native_abi);
+    else if (!__atomic_exchange_n(&has_complained, true, __ATOMIC_RELAXED))
+        fprintf(stderr, "otelprof: native code that was built with version %d of otelprof.h is not recorded, as this "
+                        "release has version %d; upgrade otelprof\n", version, OTELPROF_ABI_VERSION);
+}
+
+static void before_fork(void) {
+    if (this_thread && this_thread->is_inside) /* a signal handler forks, and the mutex may be this thread's */
+        return;
+    pthread_mutex_lock(&otelprof_mutex);
+    spare_open_regions();
+}
+
+static void after_fork_in_parent(void) {
+    if (!(this_thread && this_thread->is_inside))
+        pthread_mutex_unlock(&otelprof_mutex);
+}
+
+static void after_fork_in_child(void) {
+    pthread_mutex_init(&otelprof_mutex, NULL);
+    if (session && session->lock_pin)
+        otelprof_blank(session->spool);
+    may_join = may_join || session;
+    session = NULL;
+    *native_instance = 0;
+    keep_only_this_thread();
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}

@@ -1,0 +1,90 @@
+# Cython's view of spool.h and writer.h. `library` loads their functions, before any module that calls them.
+
+from libc.stdint cimport uint32_t, uint64_t
+
+from otelprof._spool.layout cimport CounterRecord, Counts, Header, Record, RegionEntry, RegionRecord, Slot
+from otelprof._spool.wire cimport Buffer
+
+cdef extern from "_spool/writer.h" nogil:
+    ctypedef bint cbool "bool"
+
+    ctypedef struct Table:
+        size_t stride
+
+    ctypedef struct Writer:
+        SpoolMap* spool
+        uint64_t id_state[2]
+        Writer* older
+        uint32_t lock
+        void* newest_open
+
+    ctypedef struct SpoolMap:
+        Header* header
+        uint32_t page_shift, page_limit
+        uint64_t page_count
+        Table regions, counters, slots
+        bint is_sealed
+        void (*on_backlog)(void* drain) noexcept nogil
+        cbool (*make_room)(void* drain) noexcept nogil
+        void* drain
+        Writer* writers
+
+    ctypedef struct Readings:
+        uint32_t present, estimated
+        uint64_t* values
+
+    ctypedef enum Outcome:
+        WRITTEN, NEEDS_ROOM, REFUSED
+
+    const uint64_t* otelprof_bucket_bounds
+    const char* otelprof_overflow_name
+
+    int otelprof_create(SpoolMap*, int file, const char* folder, size_t buffer_bytes, uint32_t sinks)
+    int otelprof_open(SpoolMap*, int file, const char* folder, const Header* checked)
+    void otelprof_blank(SpoolMap*)
+    void otelprof_close(SpoolMap*)
+    bint otelprof_has_space_to_spare(const char* folder, size_t size)
+    uint32_t otelprof_add_blob(SpoolMap*, const char* data, size_t size)
+    uint32_t otelprof_add_site_blob(SpoolMap*, const char* data, size_t size)
+    uint32_t otelprof_add_thread_blob(SpoolMap*, const char* data, size_t size)
+    const char* otelprof_blob(const SpoolMap*, uint64_t ref, size_t* size)
+    int otelprof_find_region(SpoolMap*, const char* name, size_t size)
+    int otelprof_find_counter(SpoolMap*, const char* name, size_t size)
+    size_t entry_count(const Table*)
+    void* entry_at(const Table*, size_t index)
+    bint is_sealed(const SpoolMap*)
+
+    bint otelprof_collect(SpoolMap*)
+    void otelprof_repair(SpoolMap*)
+    bint otelprof_wait_for_room(SpoolMap*)
+    void otelprof_copy_out(const SpoolMap*, uint64_t position, char* data, size_t size)
+
+    uint64_t otelprof_stream_end(const SpoolMap*)
+    void otelprof_read_counts(const SpoolMap*, Counts*)
+    void otelprof_read_region(const SpoolMap*, size_t index, RegionEntry* copy)
+    uint64_t otelprof_read_pair(const uint64_t* version, const void* pair, void* copy, size_t size)
+    bint otelprof_has_finished(const SpoolMap*, const Slot*)
+
+    Writer* otelprof_take_writer(SpoolMap*)
+    void otelprof_give_back(Writer*)
+    void otelprof_seal(SpoolMap*)
+    void otelprof_count_lost(SpoolMap*, const Record*, Outcome)
+    void otelprof_set_latest(SpoolMap*, int index, const CounterRecord*)
+    void otelprof_put_readings(Buffer*, const char* names, const Readings*)
+    void spin_lock(uint32_t*)
+    void spin_unlock(uint32_t*)
+    uint64_t next_id(uint64_t* state)
+    Outcome append(Writer*, Record*, size_t fixed, const char* tail, size_t size, Slot* closes)
+    Slot* open_slot(Writer*, const RegionRecord*, const char* name, size_t size, uint32_t scope, uint32_t thread_id)
+    void close_slot(Writer*, Slot*)
+    void add_to_totals(
+        Writer*, int index, const RegionRecord*, bint has_failed, bint is_kept, const Readings*, uint32_t totalled
+    )
+
+cdef extern from * nogil:
+    """
+    #define count_sampled_out(writer) count_filtered(writer, sampled_out, 1)
+    #define count_under_threshold(writer, n) count_filtered(writer, under_threshold, n)
+    """
+    void count_sampled_out(Writer*)
+    void count_under_threshold(Writer*, int n)

@@ -1,0 +1,235 @@
+/* The bytes of a spool. It holds offsets, never pointers, so that another process can read it after its owner died.
+ *
+ *   Header | page table | RegionEntry[] | CounterEntry[] | Slot[] | blobs | pages of the ring | Stage[] | their bytes
+ *
+ * Version 1 ends after the pages, and its structures end where they are marked. Version 2 may grow without a new
+ * number, so long as zero means "none": in the spare words, at the header's end, and by areas after the last.
+ */
+#ifndef OTELPROF_LAYOUT_H
+#define OTELPROF_LAYOUT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <time.h>
+
+#define load_acquire(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
+#define load_relaxed(p) __atomic_load_n(p, __ATOMIC_RELAXED)
+#define store_release(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
+#define add_shared(p, n) __atomic_add_fetch(p, n, __ATOMIC_RELAXED)
+#define add_alone(p, n) __atomic_store_n(p, *(p) + (n), __ATOMIC_RELAXED) /* one writer, and any number of readers */
+
+#define SPOOL_MAGIC 0x666f72706c65746fULL
+
+enum {
+    SPOOL_VERSION = 2,
+    SPOOL_HEADER_BYTES = 4096,
+    MAX_NAMES = 2000, /* of regions, and of counters; entry 0 takes the rest */
+    MAX_OWN_ENTRIES = 4096, /* the copies of busy names' totals that writers keep for themselves */
+    MAX_SLOTS = 65536,
+    MAX_STAGES = 2048,
+    BLOB_BYTES = 8388608,
+    MAX_RECORD_BYTES = 16777216,
+    BUCKETS = 28,
+    PROBE_VALUES = 32,
+    REASONS = 24,
+    REASON_BYTES = 32,
+    SLOT_NAME_BYTES = 127,
+    STAGE_SHIFT = 48, /* a Slot's `end` has a stage's number, from 1, above its position; 0 is the ring */
+};
+
+enum { FILE_SINK, OTLP_SINK, PROCESSOR_SINK, SINKS };
+
+/* The first reasons for a loss; sinks add their own after these. */
+enum { BUFFER_FULL, TOO_LARGE, WRITE_FAILED, OUTPUT_DELETED, DAMAGED, OTHER };
+
+enum {
+    REGION_RECORD = 1, /* RegionRecord, then more Span fields */
+    COUNTER_RECORD = 2, /* CounterRecord, then its name if that has no blob */
+    SPAN_RECORD = 3, /* SpanRecord, the scope's fields of a ScopeSpans, then a whole Span */
+    FIELD_RECORD = 4, /* Record, then a top-level field of the file */
+};
+
+enum { /* Record.flags */
+    SKIP_SINKS = 7, /* bit i: not for sink i */
+    SPAN_KIND_SHIFT = 3, /* three bits */
+    REMOTE_PARENT = 64,
+    INTEGER_VALUE = 128, /* of a counter */
+    HAS_RANDOM_TRACE_ID = 128, /* of a region */
+};
+
+/* Header.troubles: native code cannot warn, so it leaves that to whoever drains it. */
+enum { EXTRA_END = 1, NESTED_TOO_DEEP = 2, TOO_MANY_NAMES = 4, NO_PERF_COUNTERS = 8 };
+
+typedef struct Record {
+    uint32_t size; /* the next record starts at the next multiple of 8 */
+    uint8_t kind;
+    uint8_t flags;
+    uint16_t check;
+} Record;
+
+typedef struct RegionRecord {
+    Record record;
+    uint32_t site, thread; /* blobs of Span fields, or 0 */
+    uint64_t trace_high, trace_low, span_id, parent_id, start, end;
+} RegionRecord;
+
+typedef struct CounterRecord {
+    Record record;
+    uint64_t name, time, bits;
+} CounterRecord;
+
+typedef struct SpanRecord {
+    Record record;
+    uint64_t scope_size;
+} SpanRecord;
+
+/* An open region; free while its record's kind is 0. */
+typedef struct Slot {
+    RegionRecord region; /* `end` is 0, or the position after its finished record: closed once the head is there */
+    uint8_t name_size; /* for a name that has no blob */
+    char name[SLOT_NAME_BYTES];
+    /* Version 1 ends here. */
+    uint32_t scope; /* a blob of the scope's fields of a ScopeSpans, or 0 for otelprof's own */
+    uint32_t thread_id; /* for a thread that has no blob */
+    uint64_t spare[7];
+} Slot;
+
+typedef struct Blob {
+    uint32_t size, check;
+} Blob;
+
+typedef struct ExemplarEntry {
+    uint64_t span_id; /* 0 while the rest is being written */
+    uint64_t trace_high, trace_low, time, duration;
+} ExemplarEntry;
+
+/* A part of a series' totals. Readers add up the entries that have the same name and labels. */
+typedef struct RegionEntry {
+    uint32_t name, probes_seen;
+    uint64_t errors, sum;
+    uint64_t buckets[BUCKETS];
+    ExemplarEntry exemplars[BUCKETS];
+    uint64_t probes[PROBE_VALUES];
+    /* Version 1 ends here. */
+    uint32_t lock; /* of the entry that all writers share */
+    uint32_t spare[9]; /* for its labels' blob, and the place of finer buckets */
+} RegionEntry;
+
+typedef struct CounterEntry {
+    uint32_t name, lock;
+    uint64_t updates; /* sample[updates % 2] is whole */
+    CounterRecord sample[2];
+    /* Version 1 ends here. */
+    uint32_t spare[12]; /* for its labels' blob, its unit and how values combine */
+} CounterEntry;
+
+typedef struct Counts {
+    uint64_t recorded[SINKS], sampled_out, under_threshold;
+    uint64_t last_seen; /* the latest time at which the process is known to have lived */
+} Counts;
+
+/* One writer's latest records, on their way to the ring. Positions count every byte that was ever staged. */
+typedef struct Stage {
+    uint64_t head, base; /* `base` is the position of the stage's first byte */
+    Counts counts;
+    uint64_t tail; /* all before it is in the ring; */
+    uint64_t moving_until, moved_at; /* and all before `moving_until`, once the ring's head is at `moved_at` */
+    uint64_t spare[5];
+} Stage;
+
+typedef struct Progress {
+    uint64_t cursor, exported, dropped[REASONS], samples_dropped;
+} Progress;
+
+/* An append to the output that may or may not have happened. */
+typedef struct Intent {
+    uint64_t commits; /* it stands while this is one ahead of Sink.commits */
+    uint64_t offset, size, digest;
+} Intent;
+
+typedef struct Sink {
+    uint64_t recorded; /* beside the stages' */
+    uint64_t refused; /* too large for the ring */
+    uint64_t commits; /* progress[commits % 2] is whole */
+    Progress progress[2];
+    Intent intent;
+} Sink;
+
+typedef struct Header {
+    uint64_t magic;
+    uint32_t version;
+    uint32_t sinks; /* bit i: sink i is fed */
+    uint32_t page_shift;
+    uint32_t page_limit; /* the buffer's size; only a record larger than a page takes more */
+    uint32_t resource, probe_names; /* blobs */
+    uint64_t head;
+    uint64_t pages; /* stream pages mapped so far << 24 | pages of memory; one word, so that a kill cannot split them */
+    uint64_t last_seen; /* this and the two counts of filtered regions are beside the stages' */
+    uint64_t flush_requests, superseded; /* written by other processes */
+    uint64_t regions, counters, slots, blob_bytes;
+    uint64_t untracked; /* open regions that found no slot */
+    uint64_t sampled_out, under_threshold;
+    Sink sink[SINKS];
+    char reasons[REASONS][REASON_BYTES];
+    /* Version 1 ends here. */
+    int64_t epoch_offset; /* from the monotonic clock to the trace's */
+    uint32_t paused, troubles;
+    uint32_t identity; /* in place of `resource`, a blob of the variables of a process that joined without Python */
+    uint32_t wants_room; /* set by such a process, and cleared by the one that drains it */
+    uint64_t stages;
+    uint64_t overflowed[SINKS], samples_overflowed; /* there was no room, and nobody made any */
+    uint64_t cursors[SINKS]; /* as last committed; the pages before all of them can be used again */
+    uint32_t ring_lock; /* keeps those two processes from moving staged records at once */
+} Header;
+
+_Static_assert(sizeof(RegionRecord) == 64 && sizeof(Header) <= SPOOL_HEADER_BYTES, "");
+_Static_assert((sizeof(Slot) | sizeof(RegionEntry) | sizeof(CounterEntry) | sizeof(Stage)) % 64 == 0,
+               "threads must not share a cache line");
+
+static inline uint64_t aligned(uint64_t size) {
+    return (size + 7) & ~(uint64_t)7;
+}
+
+static inline int64_t monotonic_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Finds damage, not forgery. Data may be folded piece by piece, if all but the last are whole words. */
+static inline uint64_t fold(uint64_t total, const void *data, size_t size) {
+    const char *at = data;
+#pragma GCC unroll 8
+    for (; size >= 8; at += 8, size -= 8) {
+        uint64_t word;
+        memcpy(&word, at, 8);
+        total = (total << 7 | total >> 57) + word;
+    }
+    for (size_t index = 0; index < size; index++)
+        total = (total << 7 | total >> 57) + (uint8_t)at[index];
+    return total;
+}
+
+static inline uint32_t digest(uint64_t total) {
+    return (total ^ total >> 32) * 0x9E3779B97F4A7C15ULL >> 32;
+}
+
+static inline uint16_t record_check(const Record *record, size_t fixed, const char *tail, size_t size) {
+    uint64_t total = (uint64_t)record->size << 16 | record->kind << 8 | record->flags;
+    total = fold(total, record + 1, fixed - sizeof(Record));
+    return digest(size ? fold(total, tail, size) : total) >> 16;
+}
+
+static inline uint16_t slot_check(const RegionRecord *region, const char *name, size_t size, uint32_t scope,
+                                  uint32_t thread_id) {
+    uint16_t check = record_check(&region->record, offsetof(RegionRecord, end), name, size);
+    return scope | thread_id ? check ^ digest(fold(scope, &thread_id, sizeof thread_id)) >> 16 : check;
+}
+
+static inline bool is_span_for(const Record *record, int sink) {
+    return (record->kind == REGION_RECORD || record->kind == SPAN_RECORD) && !(record->flags & 1 << sink);
+}
+
+#endif

@@ -1,0 +1,223 @@
+/* A spool's memory: mapping it, reserving it step by step, and its tables of blobs and names. */
+#include "spool.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "writer.h"
+
+enum { AREA_ALIGNMENT = 16384, SMALLEST_PAGE = 4096, ENOUGH_LEFT_FREE = 256 << 20, THREAD_BLOB_BYTES = 256 << 10 };
+
+const char otelprof_overflow_name[] = "_overflow";
+
+/* Upper bounds in nanoseconds, inclusive: 1, 2.5 and 5 in each decade from 1 us to 500 s. The last takes the rest. */
+#define DECADE(ns) ns##ULL, ns##ULL * 5 / 2, ns##ULL * 5
+const uint64_t otelprof_bucket_bounds[BUCKETS] = {
+    DECADE(1000),      DECADE(10000),      DECADE(100000),      DECADE(1000000),      DECADE(10000000),
+    DECADE(100000000), DECADE(1000000000), DECADE(10000000000), DECADE(100000000000), UINT64_MAX,
+};
+
+static char *place(SpoolMap *spool, size_t size) {
+    uintptr_t start = (uintptr_t)spool->header + spool->size;
+    spool->size += (size + AREA_ALIGNMENT - 1) / AREA_ALIGNMENT * AREA_ALIGNMENT;
+    return (char *)start;
+}
+
+static Table place_table(SpoolMap *spool, size_t stride, size_t limit, size_t count_offset) {
+    return (Table){place(spool, stride * limit), stride, limit, (uint64_t *)((uintptr_t)spool->header + count_offset)};
+}
+
+/* With no header yet, this only finds the size. */
+static void lay_out(SpoolMap *spool, uint32_t version) {
+    bool is_first = version == 1;
+    spool->size = 0;
+    spool->page_count = spool->page_limit + (MAX_RECORD_BYTES >> spool->page_shift) + 2;
+    spool->page_table = (uint32_t *)((uintptr_t)spool->header + SPOOL_HEADER_BYTES);
+    place(spool, SPOOL_HEADER_BYTES + spool->page_count * sizeof(uint32_t));
+    spool->regions = place_table(spool, is_first ? offsetof(RegionEntry, lock) : sizeof(RegionEntry),
+                                 MAX_NAMES + 1 + (is_first ? 0 : MAX_OWN_ENTRIES), offsetof(Header, regions));
+    spool->counters = place_table(spool, is_first ? offsetof(CounterEntry, spare) : sizeof(CounterEntry),
+                                  MAX_NAMES + 1, offsetof(Header, counters));
+    spool->slots = place_table(spool, is_first ? offsetof(Slot, scope) : sizeof(Slot), MAX_SLOTS, offsetof(Header, slots));
+    spool->blobs = place(spool, BLOB_BYTES);
+    spool->pages = place(spool, spool->page_count << spool->page_shift);
+    spool->stages = place_table(spool, sizeof(Stage), is_first ? 0 : MAX_STAGES, offsetof(Header, stages));
+    spool->stage_bytes = 1 << (spool->page_shift - 2);
+    spool->staged = place(spool, spool->stages.limit * spool->stage_bytes);
+}
+
+static int map(SpoolMap *spool, int file, const char *folder, uint32_t version) {
+    struct stat status;
+    lay_out(spool, version);
+    /* What was cut off a file then reads as zeros, not as SIGBUS. */
+    if (file >= 0 && (fstat(file, &status) || ((size_t)status.st_size < spool->size && ftruncate(file, spool->size))))
+        return errno;
+    void *memory = mmap(NULL, spool->size, PROT_READ | PROT_WRITE, file < 0 ? MAP_PRIVATE | MAP_ANON : MAP_SHARED, file, 0);
+    if (memory == MAP_FAILED)
+        return errno;
+    spool->header = memory;
+    spool->folder = folder ? strdup(folder) : NULL;
+    pthread_mutex_init(&spool->mutex, NULL);
+    lay_out(spool, version);
+    return 0;
+}
+
+int otelprof_create(SpoolMap *spool, int file, const char *folder, size_t buffer_bytes, uint32_t sinks) {
+    spool->page_shift = buffer_bytes >= 1 << 20 ? 16 : 12;
+    spool->page_limit = buffer_bytes >> spool->page_shift > 2 ? buffer_bytes >> spool->page_shift : 2;
+    int error = map(spool, file, folder, SPOOL_VERSION);
+    if (error)
+        return error;
+    if (!(spool->free_slots = malloc(MAX_SLOTS * sizeof(uint32_t))))
+        return ENOMEM;
+    Header *header = spool->header;
+    if (!otelprof_reserve((char *)header, spool->regions.entries - (char *)header) ||
+        !otelprof_reserve(spool->pages, 2 << spool->page_shift) || !otelprof_reserve(spool->blobs, 1))
+        return ENOSPC;
+    header->version = SPOOL_VERSION;
+    header->sinks = sinks;
+    header->page_shift = spool->page_shift;
+    header->page_limit = spool->page_limit;
+    header->blob_bytes = 8; /* so that no blob is at 0 */
+    size_t size = strlen(otelprof_overflow_name);
+    if (otelprof_find_region(spool, otelprof_overflow_name, size) || otelprof_find_counter(spool, otelprof_overflow_name, size))
+        return ENOSPC;
+    store_release(&header->magic, SPOOL_MAGIC);
+    return 0;
+}
+
+int otelprof_open(SpoolMap *spool, int file, const char *folder, const Header *checked) {
+    spool->is_foreign = true;
+    spool->page_shift = checked->page_shift;
+    spool->page_limit = checked->page_limit;
+    return map(spool, file, folder, checked->version);
+}
+
+void otelprof_blank(SpoolMap *spool) {
+    store_release(&spool->is_sealed, true);
+    mmap(spool->header, spool->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_FIXED | MAP_NORESERVE, -1, 0);
+}
+
+void otelprof_close(SpoolMap *spool) {
+    if (spool->header)
+        munmap(spool->header, spool->size);
+    for (Writer *writer = spool->writers, *older; writer; writer = older) {
+        older = writer->older;
+        free(writer);
+    }
+    free(spool->free_slots);
+    free(spool->folder);
+}
+
+/* Whether `size` more bytes would leave half of the file system free, or 256 MB of a large one. */
+bool otelprof_has_space_to_spare(const char *folder, size_t size) {
+    struct statvfs space;
+    if (!folder || statvfs(folder, &space))
+        return true;
+    uint64_t half = (uint64_t)space.f_blocks * space.f_frsize / 2;
+    return (uint64_t)space.f_bavail * space.f_frsize >= (half < ENOUGH_LEFT_FREE ? half : ENOUGH_LEFT_FREE) + size;
+}
+
+/* Has the kernel write to each page that begins in this unused range. A full file system then gives an error here, where
+ * our own first touch would raise SIGBUS; and unlike pwrite it needs no descriptor, which the program might close. */
+bool otelprof_reserve(char *start, size_t size) {
+    for (char *page = start + -(uintptr_t)start % SMALLEST_PAGE; page < start + size; page += SMALLEST_PAGE) {
+        if (getrlimit(RLIMIT_CORE, (struct rlimit *)page))
+            return false;
+        memset(page, 0, sizeof(struct rlimit));
+    }
+    return true;
+}
+
+static uint32_t add_blob(SpoolMap *spool, const char *data, size_t size, size_t limit) {
+    uint64_t ref = spool->header->blob_bytes, end = aligned(ref + sizeof(Blob) + size);
+    if (end > limit || !otelprof_reserve(spool->blobs + ref, end - ref))
+        return 0;
+    Blob *blob = (Blob *)(spool->blobs + ref);
+    *blob = (Blob){size, digest(fold(size + 1, data, size))};
+    memcpy(blob + 1, data, size);
+    store_release(&spool->header->blob_bytes, end);
+    return ref;
+}
+
+static uint32_t add_blob_within(SpoolMap *spool, const char *data, size_t size, size_t limit) {
+    if (is_sealed(spool))
+        return 0;
+    pthread_mutex_lock(&spool->mutex);
+    uint32_t ref = add_blob(spool, data, size, limit);
+    pthread_mutex_unlock(&spool->mutex);
+    return ref;
+}
+
+uint32_t otelprof_add_blob(SpoolMap *spool, const char *data, size_t size) {
+    return add_blob_within(spool, data, size, BLOB_BYTES);
+}
+
+/* Half of the blobs are kept for the names that totals go by. */
+uint32_t otelprof_add_site_blob(SpoolMap *spool, const char *data, size_t size) {
+    return add_blob_within(spool, data, size, BLOB_BYTES / 2);
+}
+
+/* A program may start threads without end. */
+uint32_t otelprof_add_thread_blob(SpoolMap *spool, const char *data, size_t size) {
+    bool has_room = add_shared(&spool->thread_blob_bytes, aligned(sizeof(Blob) + size)) <= THREAD_BLOB_BYTES;
+    return has_room ? otelprof_add_site_blob(spool, data, size) : 0;
+}
+
+const char *otelprof_blob(const SpoolMap *spool, uint64_t ref, size_t *size) {
+    *size = 0;
+    if (ref == 0)
+        return spool->blobs;
+    if (ref % 8 || ref > BLOB_BYTES - sizeof(Blob))
+        return NULL;
+    const Blob *blob = (const Blob *)(spool->blobs + ref);
+    if (spool->is_foreign && (blob->size > BLOB_BYTES - sizeof(Blob) - ref ||
+                              blob->check != digest(fold(blob->size + 1, blob + 1, blob->size))))
+        return NULL;
+    *size = blob->size;
+    return (const char *)(blob + 1);
+}
+
+/* Every kind of entry that has a name begins with it. */
+int otelprof_add_entry(Table *table, uint32_t name) {
+    uint64_t index = *table->count;
+    if (index >= table->limit || !otelprof_reserve(entry_at(table, index), table->stride))
+        return -1;
+    memcpy(entry_at(table, index), &name, sizeof name);
+    store_release(table->count, index + 1);
+    return index;
+}
+
+static int find_entry(SpoolMap *spool, Table *table, NameIndex *names, const char *name, size_t size) {
+    if (is_sealed(spool))
+        return 0;
+    int index;
+    size_t place = digest(fold(size, name, size)) % NAME_INDEX_SIZE, known_size;
+    pthread_mutex_lock(&spool->mutex);
+    while ((index = names->entries[place] - 1) >= 0) {
+        const char *known = otelprof_blob(spool, *(uint32_t *)entry_at(table, index), &known_size);
+        if (known_size == size && memcmp(known, name, size) == 0)
+            break;
+        place = (place + 1) % NAME_INDEX_SIZE;
+    }
+    uint32_t blob = index < 0 && names->count <= MAX_NAMES ? add_blob(spool, name, size, BLOB_BYTES) : 0;
+    if (blob && (index = otelprof_add_entry(table, blob)) >= 0) {
+        names->entries[place] = index + 1;
+        names->count++;
+    }
+    pthread_mutex_unlock(&spool->mutex);
+    return index;
+}
+
+int otelprof_find_region(SpoolMap *spool, const char *name, size_t size) {
+    return find_entry(spool, &spool->regions, &spool->region_names, name, size);
+}
+
+int otelprof_find_counter(SpoolMap *spool, const char *name, size_t size) {
+    return find_entry(spool, &spool->counters, &spool->counter_names, name, size);
+}

@@ -1,0 +1,137 @@
+/* A mapped spool: the writing side of otelprof, with no Python in it. Draining and encoding are in Cython. */
+#ifndef OTELPROF_SPOOL_H
+#define OTELPROF_SPOOL_H
+
+#include <pthread.h>
+
+#include "layout.h"
+
+#pragma GCC visibility push(default)
+
+enum { NAME_INDEX_SIZE = 4096 };
+
+typedef struct Table {
+    char *entries;
+    size_t stride, limit;
+    uint64_t *count;
+} Table;
+
+/* Finds a table's entry by its name. */
+typedef struct NameIndex {
+    uint16_t entries[NAME_INDEX_SIZE]; /* an entry's number plus 1 */
+    uint32_t count;
+} NameIndex;
+
+/* One process's view of a spool. All that it has from the header was checked when it was mapped. */
+typedef struct SpoolMap {
+    Header *header;
+    size_t size;
+    uint32_t page_shift, page_limit;
+    uint64_t page_count;
+    uint32_t *page_table;
+    Table regions, counters, slots, stages;
+    char *blobs, *pages, *staged;
+    size_t stage_bytes;
+    char *folder; /* on the spool's file system, which must not be filled; NULL for anonymous memory */
+    bool is_foreign;
+    bool is_sealed; /* it takes no more records, and its mutex may be a parent process's */
+
+    /* With these, this process drains the spool; without, another does. Neither is called with a lock held. */
+    void (*on_backlog)(void *drain);
+    bool (*make_room)(void *drain);
+    void *drain;
+
+    pthread_mutex_t mutex; /* guards the ring's head, every table's growth, and all below */
+    bool is_lock_stalled, is_drain_stalled; /* the other process was waited for in vain, and is not again */
+    NameIndex region_names, counter_names;
+    uint32_t *free_slots, free_slot_count;
+    size_t thread_blob_bytes;
+    struct Writer *writers, *idle_writers;
+} SpoolMap;
+
+typedef enum Outcome { WRITTEN, NEEDS_ROOM, REFUSED } Outcome;
+
+/* spool.c. `file` is a descriptor that may be closed afterwards, or -1. Both return 0 or an errno. */
+int otelprof_create(SpoolMap *spool, int file, const char *folder, size_t buffer_bytes, uint32_t sinks);
+int otelprof_open(SpoolMap *spool, int file, const char *folder, const Header *checked);
+/* Swaps the memory for blank pages, into which whatever still points there can write. */
+void otelprof_blank(SpoolMap *spool);
+void otelprof_close(SpoolMap *spool);
+bool otelprof_has_space_to_spare(const char *folder, size_t size);
+bool otelprof_reserve(char *start, size_t size);
+/* Keeps bytes that many records share. Each returns 0 if there is no room, and each has less room than the last. */
+uint32_t otelprof_add_blob(SpoolMap *spool, const char *data, size_t size);
+uint32_t otelprof_add_site_blob(SpoolMap *spool, const char *data, size_t size);
+uint32_t otelprof_add_thread_blob(SpoolMap *spool, const char *data, size_t size);
+/* NULL if it is damaged. Reference 0 is empty. */
+const char *otelprof_blob(const SpoolMap *spool, uint64_t ref, size_t *size);
+/* The number of the name's entry, which is added if need be; -1 if there is no room. */
+int otelprof_find_region(SpoolMap *spool, const char *name, size_t size);
+int otelprof_find_counter(SpoolMap *spool, const char *name, size_t size);
+/* Under the mutex. Returns the entry's number, or -1. */
+int otelprof_add_entry(Table *table, uint32_t name);
+
+/* ring.c */
+Outcome otelprof_append_to_ring(SpoolMap *spool, struct Writer *writer, const Record *record, size_t fixed,
+                                const char *tail, size_t size, Slot *closes);
+/* Moves every stage's records to the ring. Returns false if some must wait for room. */
+bool otelprof_collect(SpoolMap *spool);
+/* Takes back what a dead process had half done. */
+void otelprof_repair(SpoolMap *spool);
+/* Returns whether to try again. */
+bool otelprof_wait_for_room(SpoolMap *spool);
+void otelprof_copy_out(const SpoolMap *spool, uint64_t position, char *data, size_t size);
+
+/* reading.c. These take no lock and write nothing, in any process, while writers work. */
+/* Where the ring's head will be once all that is staged has been moved. */
+uint64_t otelprof_stream_end(const SpoolMap *spool);
+void otelprof_read_counts(const SpoolMap *spool, Counts *counts);
+void otelprof_read_region(const SpoolMap *spool, size_t index, RegionEntry *copy);
+/* Copies the current half of a double buffer, and returns its version. */
+uint64_t otelprof_read_pair(const uint64_t *version, const void *pair, void *copy, size_t size);
+bool otelprof_has_finished(const SpoolMap *spool, const Slot *slot);
+
+extern const uint64_t otelprof_bucket_bounds[BUCKETS];
+extern const char otelprof_overflow_name[];
+
+#pragma GCC visibility pop
+
+static inline int forbid_cancellation(void) {
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    return state;
+}
+
+static inline void restore_cancellation(const int *state) {
+    pthread_setcancelstate(*state, NULL);
+}
+
+/* For the rest of the block: a thread that was cancelled at one of our system calls would keep our locks. */
+#define DEFER_CANCELLATION __attribute__((cleanup(restore_cancellation))) int cancellation_ = forbid_cancellation()
+
+static inline size_t entry_count(const Table *table) {
+    uint64_t count = load_acquire(table->count);
+    return count < table->limit ? count : table->limit;
+}
+
+static inline void *entry_at(const Table *table, size_t index) {
+    return table->entries + index * table->stride;
+}
+
+static inline bool is_sealed(const SpoolMap *spool) {
+    return load_relaxed(&spool->is_sealed);
+}
+
+/* The position up to which a stage's records are in a ring whose head is at `ring_head`. */
+static inline uint64_t stage_tail(const Stage *stage, uint64_t ring_head) {
+    uint64_t moved_at = load_acquire(&stage->moved_at);
+    return load_acquire(moved_at && moved_at <= ring_head ? &stage->moving_until : &stage->tail);
+}
+
+/* How many bytes wait in a stage from `tail` on; none if it is damaged. */
+static inline size_t staged_bytes(const SpoolMap *spool, const Stage *stage, uint64_t tail) {
+    uint64_t head = load_acquire(&stage->head), base = load_acquire(&stage->base);
+    return base <= tail && tail <= head && head - base <= spool->stage_bytes && (head - tail) % 8 == 0 ? head - tail : 0;
+}
+
+#endif

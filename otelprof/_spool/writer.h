@@ -1,0 +1,168 @@
+/* A writer: what one thread records with. The usual path of each call is here, to be inlined, and takes no lock. */
+#ifndef OTELPROF_WRITER_H
+#define OTELPROF_WRITER_H
+
+#include "spool.h"
+
+enum {
+    SPARE_SLOTS = 32,
+    BUSY_USES = 256, /* of a name, after which a writer gets an entry of its own */
+};
+
+/* Used by one thread at a time. It belongs to its spool, and goes from a thread that ends to a later one. */
+typedef struct Writer {
+    SpoolMap *spool;
+    Stage *stage; /* NULL if there was no room for one; then each record takes the ring's lock */
+    char *next_byte;
+    size_t bytes_left;
+    uint64_t stage_tag;
+    uint64_t id_state[2];
+    uint32_t spare_count;
+    Slot *spare_slots[SPARE_SLOTS];
+    struct Writer *older, *next_idle;
+    /* For a binding in which one thread can end another's region. */
+    uint32_t lock;
+    void *newest_open;
+    uint16_t uses[MAX_NAMES + 1 + MAX_OWN_ENTRIES]; /* by entry; from BUSY_USES on, it names the writer's own */
+} Writer;
+
+typedef struct Readings {
+    uint32_t present, estimated; /* a bit for each value */
+    uint64_t values[PROBE_VALUES];
+} Readings;
+
+#pragma GCC visibility push(default)
+/* NULL if there is no memory, or the spool is sealed. */
+Writer *otelprof_take_writer(SpoolMap *spool);
+void otelprof_give_back(Writer *writer);
+/* Waits for any writer whose lock is held. No record is taken afterwards. */
+void otelprof_seal(SpoolMap *spool);
+void otelprof_wait_for_lock(uint32_t *lock);
+Slot *otelprof_take_slot(SpoolMap *spool);
+void otelprof_free_slot(SpoolMap *spool, Slot *slot);
+/* Counts a use of the shared entry, and returns it locked. */
+RegionEntry *otelprof_lock_shared_entry(Writer *writer, int index);
+/* Counts a record that `append` could not take. */
+void otelprof_count_lost(SpoolMap *spool, const Record *record, Outcome outcome);
+void otelprof_set_latest(SpoolMap *spool, int index, const CounterRecord *sample);
+/* Encodes readings as attributes. `names` has a line for each value. */
+struct Buffer;
+void otelprof_put_readings(struct Buffer *out, const char *names, const Readings *readings);
+#pragma GCC visibility pop
+
+static inline void spin_lock(uint32_t *lock) {
+    if (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE))
+        otelprof_wait_for_lock(lock);
+}
+
+static inline void spin_unlock(uint32_t *lock) {
+    store_release(lock, 0);
+}
+
+/* SplitMix64: no value comes twice in 2**64. */
+static inline uint64_t next_id(uint64_t *state) {
+    uint64_t mixed = *state += 0x9E3779B97F4A7C15ULL;
+    mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9ULL;
+    mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBULL;
+    mixed ^= mixed >> 31;
+    return mixed ? mixed : 1;
+}
+
+#define count_filtered(writer, field, n) \
+    ((writer)->stage ? add_alone(&(writer)->stage->counts.field, n) : (void)add_shared(&(writer)->spool->header->field, n))
+
+/* Appends a record of `fixed` bytes and a tail. If `closes` is given, one store ends that region and publishes this. */
+__attribute__((always_inline))
+static inline Outcome append(Writer *writer, Record *record, size_t fixed, const char *tail, size_t size, Slot *closes) {
+    size_t stride = aligned(fixed + size);
+    if (is_sealed(writer->spool))
+        return REFUSED;
+    record->size = fixed + size;
+    record->check = record_check(record, fixed, tail, size);
+    if (stride > writer->bytes_left)
+        return otelprof_append_to_ring(writer->spool, writer, record, fixed, tail, size, closes);
+    Stage *stage = writer->stage;
+    uint64_t head = stage->head + stride;
+    memcpy(writer->next_byte, record, fixed);
+    if (size)
+        memcpy(writer->next_byte + fixed, tail, size);
+    writer->next_byte += stride;
+    writer->bytes_left -= stride;
+    if (closes)
+        store_release(&closes->region.end, writer->stage_tag | head);
+    store_release(&stage->head, head);
+    if (record->kind == REGION_RECORD || record->kind == SPAN_RECORD) {
+        unsigned wanted = ~record->flags;
+#pragma GCC unroll 4
+        for (int sink = 0; sink < SINKS; sink++)
+            add_alone(&stage->counts.recorded[sink], wanted >> sink & 1);
+    }
+    return WRITTEN;
+}
+
+/* Notes an open region, for whoever finds this spool after a crash. NULL if there is no room. */
+static inline Slot *open_slot(Writer *writer, const RegionRecord *region, const char *name, size_t size, uint32_t scope,
+                              uint32_t thread_id) {
+    Slot *slot = writer->spare_count ? writer->spare_slots[--writer->spare_count] : otelprof_take_slot(writer->spool);
+    if (!slot)
+        return NULL;
+    if (size > SLOT_NAME_BYTES)
+        for (size = SLOT_NAME_BYTES; (name[size] & 0xC0) == 0x80; size--) /* not inside a character */
+            continue;
+    slot->name_size = size;
+    if (size)
+        memcpy(slot->name, name, size);
+    slot->scope = scope;
+    slot->thread_id = thread_id;
+    memcpy(&slot->region.site, &region->site, offsetof(RegionRecord, end) - sizeof(Record));
+    slot->region.end = 0;
+    slot->region.record.size = region->record.size;
+    slot->region.record.flags = region->record.flags;
+    slot->region.record.check = slot_check(region, name, size, scope, thread_id);
+    store_release(&slot->region.record.kind, region->record.kind);
+    return slot;
+}
+
+static inline void close_slot(Writer *writer, Slot *slot) {
+    if (slot)
+        store_release(&slot->region.record.kind, 0);
+    if (slot && writer->spare_count < SPARE_SLOTS)
+        writer->spare_slots[writer->spare_count++] = slot;
+    else
+        otelprof_free_slot(writer->spool, slot);
+}
+
+/* Adds an ended region to the totals of entry `index`. One that is kept in the trace becomes its bucket's exemplar. */
+static inline void add_to_totals(Writer *writer, int index, const RegionRecord *region, bool has_failed, bool is_kept,
+                                 const Readings *readings, uint32_t totalled) {
+    int own = writer->uses[index] - BUSY_USES, bucket = 0;
+    RegionEntry *entry = own >= 0 ? (RegionEntry *)writer->spool->regions.entries + own : otelprof_lock_shared_entry(writer, index);
+    uint64_t duration = region->end - region->start;
+    while (duration > otelprof_bucket_bounds[bucket])
+        bucket++;
+    add_alone(&entry->buckets[bucket], 1);
+    add_alone(&entry->sum, duration);
+    if (has_failed)
+        add_alone(&entry->errors, 1);
+    if ((totalled &= readings->present)) {
+        store_release(&entry->probes_seen, entry->probes_seen | totalled);
+        for (; totalled; totalled &= totalled - 1)
+            add_alone(&entry->probes[__builtin_ctz(totalled)], readings->values[__builtin_ctz(totalled)]);
+    }
+    if (is_kept) {
+        ExemplarEntry *exemplar = &entry->exemplars[bucket];
+        store_release(&exemplar->span_id, 0);
+        store_release(&exemplar->trace_high, region->trace_high);
+        store_release(&exemplar->trace_low, region->trace_low);
+        store_release(&exemplar->time, region->end);
+        store_release(&exemplar->duration, duration);
+        store_release(&exemplar->span_id, region->span_id);
+    }
+    if (own < 0)
+        spin_unlock(&entry->lock);
+    uint64_t *last_seen = writer->stage ? &writer->stage->counts.last_seen : &writer->spool->header->last_seen;
+    if (region->end > load_relaxed(last_seen))
+        store_release(last_seen, region->end);
+}
+
+#endif
