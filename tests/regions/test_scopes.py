@@ -294,6 +294,7 @@ def test_propagate_carries_the_parent_into_a_reused_worker(captured):
             return baggage.get_baggage("user")
 
     with ThreadPoolExecutor(1, "pool") as pool:
+        pool.submit(int).result()  # on a free-threaded build, a thread begins with its starter's context
         token = context.attach(baggage.set_baggage("user", "a"))
         for name in "ab":
             with ProfilingRegion(name):

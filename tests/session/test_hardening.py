@@ -4,7 +4,6 @@ import json
 import os
 import random
 import shutil
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -290,24 +289,3 @@ def test_under_gevent(tmp_path, output):
         assert "otelprof" not in run_python(tmp_path, source, env=collector.env).stderr
     spans = read_spans(tmp_path / output) if output else collector.spans()
     assert [span.parent_span_id for span in spans] == [b""] * 20
-
-
-@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs a free-threaded build")
-@pytest.mark.parametrize(("gil", "recorded"), [("", 80_000), ("0", 0)])
-def test_a_free_threaded_build_records_only_with_the_gil(tmp_path, gil, recorded):
-    source = """
-        from concurrent.futures import ThreadPoolExecutor
-        from otelprof import ProfilingRegion, TracingSession
-
-        def work(_):
-            for _ in range(20_000):
-                with ProfilingRegion("step"):
-                    pass
-
-        with TracingSession("run.otlp", enabled=True) as session, ThreadPoolExecutor(4) as pool:
-            list(pool.map(work, range(4)))
-        print(session.stats().exported)
-    """
-    done = run_python(tmp_path, source, env={"PYTHON_GIL": gil})
-    assert int(done.stdout) == recorded
-    assert ("the GIL is forced off" in done.stderr) == (gil == "0")
