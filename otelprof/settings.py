@@ -251,7 +251,9 @@ def _warn_of_unknown_variables() -> None:
     by_stem = {name.upper(): s.metadata["variables"][0] for name, s in SETTINGS.items() if s.metadata["variables"]}
     by_stem |= {variable.removeprefix(PREFIX): variable for variable in ours if variable.startswith(PREFIX)}
     by_stem |= {"ENDPOINT": "OTEL_EXPORTER_OTLP_ENDPOINT", "INCLUDE": "OTELPROF_REGIONS"}
-    for variable in sorted(os.environ.keys() - ours - {RUN_VARIABLE, PARENT_VARIABLE, NATIVE_VARIABLE, LIBRARY_VARIABLE}):
+    for variable in sorted(
+        os.environ.keys() - ours - {RUN_VARIABLE, PARENT_VARIABLE, NATIVE_VARIABLE, LIBRARY_VARIABLE}
+    ):
         if variable.upper().startswith(PREFIX):
             import difflib
 

@@ -1,8 +1,10 @@
 """Every use of OpenTelemetry's private names. tests/export/test_sdk_internals.py fails if one of them changes."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from opentelemetry import context, metrics, trace
@@ -12,8 +14,11 @@ from opentelemetry.util._once import Once
 from otelprof._guest import threads
 
 if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+    from opentelemetry.sdk.trace import SpanProcessor, Tracer, TracerProvider
     from opentelemetry.sdk.trace.sampling import ParentBased, Sampler
+    from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+
+PROCESSORS_ATTRIBUTE = "_span_processors"  # of the processor that stands for all of a provider's
 
 
 @contextmanager
@@ -86,6 +91,47 @@ class WithoutDetectionAtFork:
 
     def forked(self) -> None:
         """Runs in the child."""
+
+
+class SpanInternals:
+    """For compiled spans: the private names of the SDK's, which its own methods and some processors use."""
+
+    _name = property(attrgetter("name"), lambda span, name: span.update_name(name))
+    _context, _parent, _kind = (property(attrgetter(name)) for name in ("context", "parent", "kind"))
+    _status, _events, _links = (property(attrgetter(name)) for name in ("status", "events", "links"))
+    _start_time, _end_time, _resource = (property(attrgetter(name)) for name in ("start_time", "end_time", "resource"))
+    _instrumentation_scope = property(attrgetter("instrumentation_scope"))
+    _instrumentation_info = property(attrgetter("_tracer.instrumentation_info"))
+    _limits = property(attrgetter("_tracer._span_limits"))
+    _type_value = None
+
+
+def scope_of(tracer: "Tracer") -> "InstrumentationScope":
+    return tracer._instrumentation_scope
+
+
+def usual_variables_of(tracer: "Tracer") -> dict[str, object]:
+    """Those variables of a tracer that, so long as they stay the same, ask for nothing that compiled spans lack."""
+    config = vars(tracer).get("_tracer_config")
+    has_metrics = os.environ.get("OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED", "").strip().lower() == "true"
+    return {"_tracer_config": config if (config is None or config.is_enabled) and not has_metrics else object()}
+
+
+def shorten_proxy_tracers(kind: type) -> None:
+    """Lets the tracers that were made before any provider call a real one of this kind directly.
+
+    A proxy's own `start_as_current_span` costs more than a whole compiled span.
+    """
+    find_real = vars(trace.ProxyTracer)["_tracer"].fget
+
+    def find_and_shorten(proxy: trace.ProxyTracer) -> object:
+        if isinstance(real := find_real(proxy), kind):
+            for name in ("start_span", "start_as_current_span"):
+                vars(proxy).setdefault(name, getattr(real, name))
+        return real
+
+    if find_real.__module__ != __name__:
+        trace.ProxyTracer._tracer = property(find_and_shorten)  # type: ignore[assignment, method-assign]
 
 
 def limits_of(provider: "TracerProvider") -> object:

@@ -2,6 +2,9 @@ from libc.stdint cimport uint32_t
 
 from otelprof._spool.wire cimport Buffer
 
+cdef extern from "Python.h":
+    const char* utf8_of "PyUnicode_AsUTF8AndSize"(object, Py_ssize_t*)
+
 
 cdef class Limits:
     cdef Py_ssize_t attributes

@@ -21,7 +21,6 @@ from otelprof import _notices
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object)
-    const char* utf8_of "PyUnicode_AsUTF8AndSize"(object, Py_ssize_t*)
 
 cdef enum:
     MAX_NAME_LENGTH = 65536

@@ -6,5 +6,6 @@ cpdef object live_span()
 cdef object live_span_in(context)
 cdef int make_current(Span span) except -1
 cdef int leave(Span span) except -1
+cdef int reset(Span span) except -1
 
 cdef object VARIABLE, SPAN_KEY

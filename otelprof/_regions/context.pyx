@@ -205,6 +205,16 @@ cdef int leave(Span span) except -1:
     return 0
 
 
+cdef int reset(Span span) except -1:
+    """As `leave`, but it also discards whatever was attached since and is still there, as the API's `detach` does."""
+    if _span_in(_peek()) is span or span.task != running_context():
+        return leave(span)
+    _restore(span, _live(span.outer_span))
+    span.marks &= ~IS_ENTERED
+    span.outer_span = span.outer_context = None
+    return 0
+
+
 cdef int _restore(Span span, outer_span) except -1:
     if span.outer_context is not None and _span_in(<PyObject*>span.outer_context) is outer_span:
         return set_context(span.outer_context)

@@ -37,7 +37,7 @@ cdef class Thread(Shared):
     cdef ThreadProbe probe
     cdef Writer* writer
     cdef Spool writers_spool  # if the writer is this thread's alone
-    cdef uint32_t id_for_slots  # if it has no blob
+    cdef uint32_t id
 
 
 @cython.final

@@ -241,7 +241,7 @@ cdef class Names:
         thread.attributes = {"thread.id": threading.get_native_id(), "thread.name": clean_name(current.name)}
         thread.fields = encode_attributes(thread.attributes, None)
         thread.blob = otelprof_add_thread_blob(&self.spool.map, thread.fields, len(thread.fields))
-        thread.id_for_slots = 0 if thread.blob else thread.attributes["thread.id"] & 0xFFFFFFFF
+        thread.id = thread.attributes["thread.id"] & 0xFFFFFFFF
         thread.writer = otelprof_take_writer(&self.spool.map) if IS_FREE_THREADED else NULL
         if thread.writer == NULL:
             thread.writer = self.writer

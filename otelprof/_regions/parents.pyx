@@ -1,6 +1,7 @@
 """Gives a new region its trace, its parent and its sampling decision."""
 
 from opentelemetry import trace
+from opentelemetry.trace import DEFAULT_TRACE_STATE, SpanContext
 
 from libc.stdint cimport uint64_t
 
@@ -28,7 +29,7 @@ cdef inline int _follow(Span region, Recorder recorder, parent, context) except 
 
     `context` is passed to the sampler; None means the current one.
     """
-    if otelprof_has_native_threads and context is None and _follow_native(region, parent):
+    if otelprof_has_native_threads and context is None and follow_native(region, parent):
         return 0
     if isinstance(parent, Span) and (<Span>parent).state >= OPEN:
         return _inherit(region, <Span>parent)
@@ -54,10 +55,10 @@ cdef int _place_as_asked(Span region, Recorder recorder) except -1:
     return 0
 
 
-cdef bint _follow_native(Span region, current) except -1:
+cdef bint follow_native(Span region, current) except -1:
     """Makes the region a child of the native region that called it, if one did."""
     cdef Parent parent
-    if not otelprof_find_native_parent(&parent):
+    if not (otelprof_has_native_threads and otelprof_find_native_parent(&parent)):
         return False
     region.region.trace_high, region.region.trace_low = parent.trace_high, parent.trace_low
     region.region.parent_id = parent.span_id
@@ -75,11 +76,16 @@ cdef inline int _inherit_trace_state(Span region, Span parent) except -1:
     return 0
 
 
-cdef inline int _inherit(Span region, Span parent) except -1:
+cdef int follow_span(Span region, Span parent) except -1:
+    region.region.parent_id = parent.region.span_id
     region.region.trace_high, region.region.trace_low = parent.region.trace_high, parent.region.trace_low
     region.trace_flags = parent.trace_flags
     region.epoch_offset = parent.epoch_offset
-    _inherit_trace_state(region, parent)
+    return _inherit_trace_state(region, parent)
+
+
+cdef inline int _inherit(Span region, Span parent) except -1:
+    follow_span(region, parent)
     while parent.marks & IS_UNDER_THRESHOLD:  # a task that starts after the region that made it was dropped
         if parent.parent_region is None:
             region.region.parent_id = parent.region.parent_id
@@ -91,23 +97,35 @@ cdef inline int _inherit(Span region, Span parent) except -1:
     return 0
 
 
+cdef bint follow_context(Span region, origin) except -1:
+    """Makes the region a child of the span that has this SpanContext. Returns False if that is not valid."""
+    if type(origin) is SpanContext:  # a tuple, whose properties are slow
+        trace_id, span_id, is_remote, flags, trace_state, is_valid = tuple(origin)
+    elif is_valid := origin.is_valid:
+        trace_id, span_id, is_remote = origin.trace_id, origin.span_id, origin.is_remote
+        flags, trace_state = origin.trace_flags, origin.trace_state
+    if not is_valid:
+        return False
+    region.region.trace_high, region.region.trace_low = trace_id >> 64, trace_id & LOW_BITS
+    region.region.parent_id = span_id
+    region.trace_flags = <int>flags & (SAMPLED | RANDOM_TRACE_ID)
+    if trace_state is not DEFAULT_TRACE_STATE:
+        set_trace_state(region, trace_state)
+    region.region.record.flags |= REMOTE_PARENT if is_remote else 0
+    return True
+
+
 cdef bint _adopt_parent(Span region, Recorder recorder, parent, context) except -1:
     """Continues the trace of a span that is not a region. Returns False if it has none."""
     try:
-        origin = parent.get_span_context()
-        if not origin.is_valid:
+        if not follow_context(region, parent.get_span_context()):
             return False
-        region.region.trace_high, region.region.trace_low = origin.trace_id >> 64, origin.trace_id & LOW_BITS
-        region.region.parent_id = origin.span_id
-        region.trace_flags = origin.trace_flags & (SAMPLED | RANDOM_TRACE_ID)
-        _set_trace_state(region, origin.trace_state)
     except Exception:
         region.region.parent_id = 0
         return False
     region.epoch_offset = recorder.epoch_offset
-    if origin.is_remote:
-        region.region.record.flags |= REMOTE_PARENT
-        if parent is not recorder.default_parent and (recorder.sampler is not None or not recorder.follows_remote):
+    if region.region.record.flags & REMOTE_PARENT and parent is not recorder.default_parent:
+        if recorder.sampler is not None or not recorder.follows_remote:
             _sample(region, recorder, context)
     return True
 
@@ -144,13 +162,13 @@ cdef bint _ask_sampler(Span region, Recorder recorder, context) except -1:
         region.site.name, region.kind, attributes, extras.links_given or (),
     )
     if result.trace_state is not None:
-        _set_trace_state(region, result.trace_state)
+        set_trace_state(region, result.trace_state)
     if result.attributes:
         extras.sampler_attributes = dict(result.attributes)
     return result.decision.is_sampled()
 
 
-cdef int _set_trace_state(Span region, trace_state) except -1:
+cdef int set_trace_state(Span region, trace_state) except -1:
     if trace_state or region.extras is not None:
         extras = extras_of(region)
         extras.trace_state, extras.trace_state_header = trace_state, clean_text(trace_state.to_header())

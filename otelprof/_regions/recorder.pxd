@@ -12,6 +12,7 @@ from otelprof._spool.spool cimport Spool
 
 @cython.final
 cdef class Recorder:
+    cdef uint32_t number
     cdef readonly Ring ring
     cdef Spool spool
     cdef Header* header
@@ -22,7 +23,8 @@ cdef class Recorder:
     cdef readonly int64_t epoch_offset
     cdef public object pipeline
     cdef public int64_t threshold_ns
-    cdef public object sampler
+    cdef public object sampler  # if it must be asked
+    cdef public object standard_sampler  # else the one that the next three stand for
     cdef public bint follows_remote
     cdef bint has_ratio
     cdef uint64_t ratio
@@ -36,6 +38,7 @@ cdef class Recorder:
     cdef dict scope_blobs
     cdef list ever_set
 
+    cdef uint32_t scope_blob(self, scope) except? 0
     cdef bint write(self, Record* record, size_t fixed, const char* tail, size_t size, Slot* closes) except -1
 
 

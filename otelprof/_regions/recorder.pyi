@@ -26,6 +26,7 @@ class Recorder:
     pipeline: Pipeline | None
     threshold_ns: int
     sampler: Sampler | None
+    standard_sampler: Sampler | None
     follows_remote: bool
     ratio_bound: int | None
     default_parent: Span | None

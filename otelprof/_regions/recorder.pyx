@@ -17,7 +17,7 @@ from otelprof._spool.core cimport (
 )
 from otelprof._spool.layout cimport (
     FIELD_RECORD, FILE_SINK, HAS_RANDOM_TRACE_ID, OTLP_SINK, PROBE_VALUES, PROCESSOR_SINK, REGION_RECORD, REMOTE_PARENT,
-    SPAN_KIND_SHIFT, SPAN_RECORD, Record, RegionRecord, Slot, SpanRecord, monotonic_ns,
+    SPAN_KIND_SHIFT, SPAN_RECORD, Record, RegionRecord, Slot, SpanRecord, add_shared, monotonic_ns,
 )
 from otelprof._spool.ring cimport Ring
 
@@ -27,7 +27,8 @@ cdef enum:
     NOT_THE_FILE = 1 << OTLP_SINK | 1 << PROCESSOR_SINK
     MAX_SCOPES = 1000
 
-cdef tuple HOOKS = ("sampler", "default_parent", "on_start", "observer")
+cdef uint32_t recorders_made = 0
+cdef tuple HOOKS = ("sampler", "standard_sampler", "default_parent", "on_start", "observer")
 cdef uint64_t LOW_BITS = 0xFFFFFFFFFFFFFFFF
 
 
@@ -63,6 +64,7 @@ cdef class Recorder:
     """What regions, counters and SDK spans are recorded with: a ring, ids, and the rules that select them."""
 
     def __cinit__(self, Ring ring not None, int64_t epoch_offset):
+        self.number = add_shared(&recorders_made, 1)
         self.ring = ring
         self.spool = ring.spool
         self.header = ring.spool.header
@@ -168,6 +170,16 @@ cdef class Recorder:
         cdef bytes tail = scope + span
         self.write(&record.record, sizeof(record), tail, len(tail), NULL)
 
+    cdef uint32_t scope_blob(self, scope) except? 0:
+        """Returns where the spool has the instrumentation scope; or 0, if it cannot be encoded or there is no room."""
+        try:
+            fields = _scope_fields(self, scope)
+        except Exception:
+            return 0
+        if fields not in self.scope_blobs and len(self.scope_blobs) < MAX_SCOPES:
+            self.scope_blobs[fields] = otelprof_add_site_blob(&self.spool.map, fields, len(fields))
+        return self.scope_blobs.get(fields, 0)
+
     def sdk_span_started(self, span, bint copy_only):
         cdef RegionRecord region
         if copy_only and not self.ring.feeds(FILE_SINK):
@@ -181,8 +193,8 @@ cdef class Recorder:
         region.record.flags |= REMOTE_PARENT if parent is not None and parent.is_remote else 0
         region.record.flags |= HAS_RANDOM_TRACE_ID if context.trace_flags.random_trace_id else 0
         cdef Thread thread = self.names.thread()
-        cdef uint32_t scope = _scope_blob(self, span.instrumentation_scope)
-        region.site, region.thread = 0, thread.blob
+        cdef uint32_t scope = self.scope_blob(span.instrumentation_scope)
+        region.site = region.thread = 0
         region.trace_high, region.trace_low = context.trace_id >> 64, context.trace_id & LOW_BITS
         region.span_id = context.span_id
         region.parent_id = 0 if parent is None else parent.span_id
@@ -192,7 +204,7 @@ cdef class Recorder:
         if self.is_open:
             tracked.writer = thread.writer
             lock(tracked.writer)
-            tracked.slot = open_slot(tracked.writer, &region, name, len(name), scope, thread.id_for_slots)
+            tracked.slot = open_slot(tracked.writer, &region, name, len(name), scope, thread.id)
             unlock(tracked.writer)
             self.open_sdk_spans[tracked.span_id] = tracked
 
@@ -269,17 +281,6 @@ cdef _record_sdk_span(Recorder recorder, span, OpenSdkSpan tracked, bint copy_on
         recorder.write(&record.record, sizeof(record), tail, len(tail), slot)
     if tracked is not None:
         tracked.close()
-
-
-cdef uint32_t _scope_blob(Recorder recorder, scope) except? 0:
-    """Returns where the spool has the scope, for a span that is still open at a kill; or 0."""
-    try:
-        fields = _scope_fields(recorder, scope)
-    except Exception:  # its end will say so
-        return 0
-    if fields not in recorder.scope_blobs and len(recorder.scope_blobs) < MAX_SCOPES:
-        recorder.scope_blobs[fields] = otelprof_add_site_blob(&recorder.spool.map, fields, len(fields))
-    return recorder.scope_blobs.get(fields, 0)
 
 
 cdef bytes _scope_fields(Recorder recorder, scope):

@@ -21,10 +21,10 @@ from otelprof._regions.recorder cimport Process, Recorder, current_recorder
 from otelprof._regions.reentries cimport add_reentry, take_reentry
 from otelprof._regions.span cimport (
     INERT, IS_ENTERED, IS_UNDER_THRESHOLD, MAY_SUSPEND, NEW, OPEN, SAMPLED, Extras, Span, enlist, extras_of, finish,
-    keep_after_all, note_exception, set_values,
+    has_variables, keep_after_all, note_exception, set_values,
 )
 from otelprof._spool.core cimport next_id
-from otelprof._spool.layout cimport REGION_RECORD, SPAN_KIND_SHIFT, monotonic_ns
+from otelprof._spool.layout cimport SPAN_KIND_SHIFT, monotonic_ns
 
 from otelprof import _notices
 from otelprof._regions import recorder as recorder_module
@@ -328,7 +328,7 @@ cdef inline ProfilingRegion _new_region():
     cdef ProfilingRegion region
     while spare_count:
         spare_count -= 1
-        if not is_unshared(spares[spare_count]):
+        if not is_unshared(spares[spare_count]) or has_variables(<Span>spares[spare_count]):
             Py_XDECREF(spares[spare_count])
             continue
         region = <ProfilingRegion>spares[spare_count]
@@ -336,7 +336,8 @@ cdef inline ProfilingRegion _new_region():
         if region.site is not None or region.extras is not None:
             memset(&region.region, 0, sizeof(region.region))
             region.values = region.site = region.extras = None
-            region.trace_flags = region.status = region.is_spared = region.open_children = region.native_children = 0
+            region.trace_flags = region.status_code = region.is_spared = 0
+            region.open_children = region.native_children = 0
         region.state = region.marks = region.region.record.flags = 0
         return region
     return ProfilingRegion.__new__(ProfilingRegion)
@@ -348,6 +349,7 @@ cdef int _is_acyclic(PyObject* region) noexcept:
         type(<object>region) is ProfilingRegion
         and (<Span>region).attributes_given is None
         and (<Span>region).extras is None
+        and not has_variables(<Span>region)
         and (type((<Span>region).name_given) is str or type((<Span>region).name_given) is Source)
         and ((<Span>region).group_given is None or type((<Span>region).group_given) is str)
     )
@@ -375,7 +377,6 @@ cdef bint _open(Span region, Recorder recorder) except -1:
     if not site.is_selected:
         return False
     region.recorder, region.site, region.thread = recorder, site, recorder.names.thread()
-    region.region.record.kind = REGION_RECORD
     region.region.span_id = next_id(&region.thread.writer.id_state[0])
     place(region, recorder)
     if region.attributes_given is not None and region.trace_flags & SAMPLED:

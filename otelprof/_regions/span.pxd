@@ -59,10 +59,11 @@ cdef class Span:
     cdef uint8_t state
     cdef uint8_t marks
     cdef uint8_t trace_flags
-    cdef uint8_t status
+    cdef uint8_t status_code
     cdef uint8_t is_spared  # kept whatever the threshold. Other threads change this and the two counts
     cdef uint32_t open_children
     cdef uint32_t native_children  # that are open or were kept
+    cdef uint32_t scope  # the blob of a library's span, which has no site; 0 in a region
     cdef int64_t epoch_offset
     cdef Slot* slot
     cdef void* frame  # only compared: which generator or coroutine entered it; NULL in a handle
@@ -72,6 +73,7 @@ cdef class Span:
     cdef uint64_t context_switches
     cdef PyObject* older
     cdef PyObject* newer
+    cdef object variables  # its __dict__, NULL until it is used; found by `newer`, as Cython gives no object's address
     cdef object name_given
     cdef object group_given
     cdef object attributes_given
@@ -93,6 +95,12 @@ cdef inline Extras extras_of(Span span):
     return span.extras
 
 
+cdef inline bint has_variables(Span span) noexcept:
+    return <PyObject*>span.variables != NULL
+
+
+cdef int64_t time_or_now(Span span, time) except -1
+cdef bint enlist_in_scope(Span span, int64_t start) except -1
 cdef int set_values(Span span, attributes) except -1
 cdef int note_exception(Span span, exception) except -1
 cdef bint enlist(Span span) noexcept

@@ -7,7 +7,9 @@ same guarantee, and no more.
 
 from types import MappingProxyType
 
-from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext, SpanKind, Status, StatusCode, TraceFlags
+from opentelemetry.trace import (
+    DEFAULT_TRACE_STATE, INVALID_SPAN_CONTEXT, SpanContext, SpanKind, Status, StatusCode, TraceFlags,
+)
 
 cimport cython
 from cpython.dict cimport PyDict_Next, PyDict_Update
@@ -15,7 +17,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 
 from otelprof._guest.cpython cimport IS_FREE_THREADED, context_switches, thread_state_id
-from otelprof._regions.attributes cimport clean_name, clean_text, is_clean_scalar, update_clean
+from otelprof._regions.attributes cimport Limits, clean_name, clean_text, is_clean_scalar, update_clean
 from otelprof._regions.details cimport describe_exception, encode_event, encode_link
 from otelprof._spool.layout cimport REMOTE_PARENT, SPAN_KIND_SHIFT, monotonic_ns
 from otelprof._regions.names cimport Site, Source
@@ -24,8 +26,27 @@ from otelprof import _notices
 from otelprof._regions.outcomes import classify
 
 cdef extern from "Python.h":
+    """
+    /* Cython's own __dict__ is made with every instance, and few spans ever need one. */
+    static PyGetSetDef variables_getset = {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict};
+
+    static int add_lazy_dict(PyObject *instance, void *field) {
+        PyTypeObject *type = Py_TYPE(instance);
+        PyObject *descriptor = PyDescr_NewGetSet(type, &variables_getset);
+        type->tp_dictoffset = (char *)field - (char *)instance;
+        int status = descriptor ? PyDict_SetItemString(type->tp_dict, "__dict__", descriptor) : -1;
+        Py_XDECREF(descriptor);
+        PyType_Modified(type);
+        return status;
+    }
+    """
+    int add_lazy_dict(object instance, PyObject** field) except -1
+    void clear_field "Py_CLEAR"(PyObject*)
+    Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
     uint32_t letter_at "PyUnicode_READ_CHAR"(object, Py_ssize_t)
 
+cdef tuple TRACE_FLAGS = tuple([TraceFlags(flags) for flags in range((SAMPLED | RANDOM_TRACE_ID) + 1)])
+cdef tuple KINDS = tuple(SpanKind)
 cdef frozenset OUR_KEYS = frozenset({
     "thread.id", "thread.name", "code.function.name", "code.file.path", "code.line.number", "otelprof.group",
 })
@@ -40,6 +61,11 @@ cdef class Extras:
 @cython.freelist(32)
 @cython.trashcan(True)
 cdef class Span:
+    """A region, or a span from the compiled Tracer. It reads as the SDK's spans do."""
+
+    def __cinit__(self):
+        clear_field((&self.newer)[1])
+
     def is_recording(self):
         return _is_recording(self)
 
@@ -51,7 +77,12 @@ cdef class Span:
 
     @cython.critical_section
     def set_attribute(self, key, value):
-        if _is_recording(self):
+        if not _is_recording(self):
+            return
+        cdef Limits limits = self.recorder.limits
+        if self.values is not None and len(self.values) < limits.attributes and _is_plain(key, value, limits):
+            self.values[key] = value
+        else:
             set_values(self, {key: value} if isinstance(key, str) else {None: value})
 
     @cython.critical_section
@@ -64,7 +95,7 @@ cdef class Span:
         if not _is_recording(self):
             return
         limits = self.recorder.limits
-        event = encode_event(name, attributes, _time_or_now(self, timestamp), limits, 0)
+        event = encode_event(name, attributes, time_or_now(self, timestamp), limits, 0)
         cdef Extras extras = extras_of(self)
         if extras.events is None:
             made = []
@@ -95,6 +126,9 @@ cdef class Span:
         """Renames the span. Its duration is counted in the metrics of its last name."""
         if self.state != OPEN or not self.recorder.is_open:
             return
+        if self.scope:
+            self.name_given = clean_name(name)
+            return
         names = self.recorder.names
         cdef Site site = names.new_site(name, self.site.group, self.site.attributes)
         names.find_totals(site)
@@ -121,7 +155,7 @@ cdef class Span:
     def end(self, end_time=None):
         """Ends the span, on any thread. Only the first end counts."""
         if self.state == OPEN:
-            finish(self, _time_or_now(self, end_time))
+            finish(self, time_or_now(self, end_time))
 
     @property
     @cython.critical_section
@@ -137,13 +171,52 @@ cdef class Span:
     @property
     @cython.critical_section
     def attributes(self):
-        from copy import deepcopy  # the encoder trusts what is in nested mappings
+        return MappingProxyType(_copied(self.values or {}))
 
-        return MappingProxyType(deepcopy(dict(self.values or ())))
+    @property
+    @cython.critical_section
+    def status(self):
+        return Status(StatusCode(self.status_code), self.extras.description if self.status_code == STATUS_ERROR else None)
+
+    @property
+    def events(self):
+        return sdk_view.events(b"".join(self.extras.events)) if self.extras and self.extras.events else ()
+
+    @property
+    def links(self):
+        return sdk_view.links(b"".join(self.extras.links)) if self.extras and self.extras.links else ()
+
+    @property
+    def dropped_attributes(self):
+        return 0 if self.extras is None else self.extras.dropped_attributes
+
+    @property
+    def dropped_events(self):
+        return 0 if self.extras is None else self.extras.dropped_events
+
+    @property
+    def dropped_links(self):
+        return 0 if self.extras is None else self.extras.dropped_links
+
+    @property
+    def resource(self):
+        return _sdk_view().resource(self)
+
+    @property
+    def instrumentation_scope(self):
+        return _sdk_view().scope(self)
+
+    def to_json(self, indent=4):
+        return _sdk_view().to_json(self, indent)
+
+    @cython.critical_section
+    def _remove_attribute(self, key):
+        if _is_recording(self):
+            del (self.values or {})[key]
 
     @property
     def kind(self):
-        return SpanKind(self.region.record.flags >> SPAN_KIND_SHIFT & 7)
+        return KINDS[self.region.record.flags >> SPAN_KIND_SHIFT & 7]
 
     @property
     def start_time(self):
@@ -183,17 +256,44 @@ cdef class Span:
         self.marks |= HAS_SUSPENDED
 
 
+cdef Span _sample = Span()
+add_lazy_dict(_sample, &_sample.newer + 1)
+
+# The first session sets it. It makes the SDK's objects, which this layer does not import.
+sdk_view = None
+
+
+def set_sdk_view(view):
+    global sdk_view
+    sdk_view = view
+
+
+cdef _sdk_view():
+    if sdk_view is None:
+        raise AttributeError("a region has this only once a session has been opened")
+    return sdk_view
+
+
 cdef inline bint _is_recording(Span span) noexcept:
-    return span.state == OPEN and span.trace_flags & SAMPLED
+    return span.state == OPEN and (span.trace_flags & SAMPLED or span.scope)
+
+
+cdef _copied(value):
+    """The encoder trusts what is in nested mappings, so nobody else may have them."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in (<dict>value).items()}
+    return tuple([_copied(item) for item in <tuple>value]) if type(value) is tuple else value
 
 
 cdef _span_context(Span span, uint64_t span_id, bint is_remote):
     trace_id = <object>span.region.trace_high << 64 | span.region.trace_low
     trace_state = None if span.extras is None else span.extras.trace_state
-    return SpanContext(trace_id, span_id, is_remote, TraceFlags(span.trace_flags), trace_state)
+    trace_state = DEFAULT_TRACE_STATE if trace_state is None else trace_state
+    # SpanContext's own constructor takes longer than a whole span.
+    return tuple.__new__(SpanContext, (trace_id, span_id, is_remote, TRACE_FLAGS[span.trace_flags], trace_state, True))
 
 
-cdef int64_t _time_or_now(Span span, time) except -1:
+cdef int64_t time_or_now(Span span, time) except -1:
     if time is not None:
         try:
             if 0 <= int(time) <= INT64_MAX:
@@ -218,8 +318,8 @@ cdef int _set_status(Span span, int code, description) except -1:
     if span.state != OPEN or not code:
         return 0
     cdef Extras extras = extras_of(span)
-    if span.state == OPEN and span.status != STATUS_OK and (span.status != code or not extras.description):
-        span.status, extras.description = code, text
+    if span.state == OPEN and span.status_code != STATUS_OK and (span.status_code != code or not extras.description):
+        span.status_code, extras.description = code, text
     return 0
 
 
@@ -246,6 +346,14 @@ cdef inline bint _is_ours(key) noexcept:
     return len(<str>key) >= 9 and letter_at(key, 0) in b"tco" and key in OUR_KEYS
 
 
+cdef inline bint _is_plain(key, value, Limits limits) noexcept:
+    """Returns whether an attribute can be kept as it is."""
+    return (
+        type(key) is str and len(<str>key) and is_clean_scalar(key, INT64_MAX)
+        and is_clean_scalar(value, limits.span_value_length) and not _is_ours(key)
+    )
+
+
 cdef int set_values(Span span, attributes) except -1:
     """Adds cleaned copies of the attributes to the span, unless it has ended meanwhile."""
     cdef Py_ssize_t position = 0, dropped
@@ -262,10 +370,7 @@ cdef int set_values(Span span, attributes) except -1:
         attributes = (<dict>attributes).copy()
     if type(attributes) is dict and len(<dict>attributes) <= limits.attributes - len(values):
         while PyDict_Next(attributes, &position, &key, &value):
-            if not (
-                type(<object>key) is str and len(<str>key) and is_clean_scalar(<object>key, INT64_MAX)
-                and is_clean_scalar(<object>value, limits.span_value_length) and not _is_ours(<object>key)
-            ):
+            if not _is_plain(<object>key, <object>value, limits):
                 break
         else:
             return PyDict_Update(values, attributes)  # runs no Python, so they are still as they were checked

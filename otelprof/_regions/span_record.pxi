@@ -6,14 +6,16 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t, uint64_t
 from posix.unistd cimport usleep
 
-from otelprof._regions.attributes cimport put_attributes, put_text
+from otelprof._regions.attributes cimport put_attributes, put_text, utf8_of
 from otelprof._regions.details cimport put_each, put_status, put_unless_set
 from otelprof._regions.recorder cimport Recorder, lock, unlock
 from otelprof._spool.core cimport (
     REFUSED, WRITTEN, Outcome, Readings, Writer, add_to_totals, append, close_slot, count_sampled_out,
     count_under_threshold, is_sealed, open_slot, otelprof_count_lost, otelprof_put_readings,
 )
-from otelprof._spool.layout cimport HAS_RANDOM_TRACE_ID, RegionRecord, add_shared, monotonic_ns
+from otelprof._spool.layout cimport (
+    HAS_RANDOM_TRACE_ID, REGION_RECORD, SCOPED_RECORD, RegionRecord, add_shared, monotonic_ns,
+)
 from otelprof._spool.wire cimport (
     SPAN_ATTRIBUTES, SPAN_DROPPED_ATTRIBUTES, SPAN_DROPPED_EVENTS, SPAN_DROPPED_LINKS, SPAN_NAME, SPAN_TRACE_STATE,
     Buffer, buffer_free, buffer_init, put_count, put_raw, put_unfinished,
@@ -27,12 +29,11 @@ cdef inline void _count_child(Span parent, int step) noexcept:
         parent.open_children += step
 
 
-cdef bint enlist(Span span) noexcept:
-    """Opens the span, unless its session has closed. It runs no Python, so no other thread can close that halfway.
+cdef inline bint _lock_and_list(Span span, Writer* writer) noexcept:
+    """Opens the span and leaves its writer locked, unless its session has closed.
 
     Each writer has a list of its open spans, which holds a reference to each.
     """
-    cdef Writer* writer = span.thread.writer
     if not span.recorder.is_open:
         return False
     lock(writer)
@@ -45,19 +46,44 @@ cdef bint enlist(Span span) noexcept:
     if span.older != NULL:
         (<Span>span.older).newer = <PyObject*>span
     writer.newest_open = <PyObject*>span
+    span.region.record.kind = REGION_RECORD
+    span.region.record.flags |= HAS_RANDOM_TRACE_ID if span.trace_flags & RANDOM_TRACE_ID else 0
+    return True
+
+
+cdef bint enlist(Span span) noexcept:
+    """Opens a region, unless its session has closed. It runs no Python, so no other thread can close that halfway."""
+    cdef Writer* writer = span.thread.writer
+    if not _lock_and_list(span, writer):
+        return False
     if span.parent_region is not None:
         _count_child(span.parent_region, 1)
     span.region.site, span.region.thread = span.site.blob, span.thread.blob
-    span.region.record.flags |= HAS_RANDOM_TRACE_ID if span.trace_flags & RANDOM_TRACE_ID else 0
     span.region.start = monotonic_ns() + span.epoch_offset
     if span.trace_flags & SAMPLED:
         span.slot = open_slot(
             writer, &span.region, span.site.utf8, 0 if span.region.site else len(span.site.utf8), 0,
-            span.thread.id_for_slots,
+            0 if span.region.thread else span.thread.id,
         )
     unlock(writer)
     if span.thread.probe is not None:
         _begin_probe(span)
+    return True
+
+
+cdef bint enlist_in_scope(Span span, int64_t start) except -1:
+    """The same for a library's span."""
+    cdef Writer* writer = span.thread.writer
+    cdef Py_ssize_t size
+    cdef const char* name = utf8_of(span.name_given, &size)
+    if name == NULL:
+        raise MemoryError
+    if not _lock_and_list(span, writer):
+        return False
+    span.region.start = start
+    if span.trace_flags & SAMPLED:
+        span.slot = open_slot(writer, &span.region, name, size, span.scope, span.thread.id)
+    unlock(writer)
     return True
 
 
@@ -105,9 +131,12 @@ cdef int finish(Span span, int64_t end) except -1:
     if span.probe_state != NULL:
         _end_probe(span, &readings)
     span.state = ENDED
-    span.region.end = max(<uint64_t>end, span.region.start)
+    span.region.end = end if span.scope else max(<uint64_t>end, span.region.start)
     if not is_sealed(writer.spool):  # else it belongs to a parent process
-        _account(span, writer, &readings)
+        if span.scope:
+            _write_in_scope(span, writer, &readings)
+        else:
+            _account(span, writer, &readings)
         _delist(span, writer)  # only now, so that a session that is closing waits for it
     if span.parent_region is not None:
         _count_child(span.parent_region, -1)
@@ -127,7 +156,7 @@ cdef int finish(Span span, int64_t end) except -1:
 cdef inline void _account(Span span, Writer* writer, Readings* readings) noexcept:
     """Adds an ended span to its name's totals, and writes it unless the sampler or the threshold leaves it out."""
     cdef uint64_t threshold = span.recorder.threshold_ns
-    cdef bint is_sampled = span.trace_flags & SAMPLED, has_failed = span.status == STATUS_ERROR
+    cdef bint is_sampled = span.trace_flags & SAMPLED, has_failed = span.status_code == STATUS_ERROR
     cdef bint is_kept = is_sampled and (
         not threshold or span.region.end - span.region.start > threshold
         or span.is_spared or span.marks & IS_UNFINISHED or span.open_children or span.native_children or has_failed
@@ -146,6 +175,15 @@ cdef inline void _account(Span span, Writer* writer, Readings* readings) noexcep
     if is_sampled:
         close_slot(writer, span.slot)
     unlock(writer)
+
+
+cdef void _write_in_scope(Span span, Writer* writer, Readings* readings) noexcept:
+    if span.trace_flags & SAMPLED:
+        span.region.record.kind, span.region.thread = SCOPED_RECORD, span.scope
+        lock(writer)
+        _write_with_tail(span, writer, readings)
+        close_slot(writer, span.slot)
+        unlock(writer)
 
 
 cdef inline void _write(Span span, Writer* writer, Readings* readings) noexcept:
@@ -185,7 +223,9 @@ cdef void _put_tail(Buffer* out, Span span, Readings* readings, bint with_detail
     """Encodes the Span fields that neither the record nor its blobs hold."""
     cdef Extras extras = span.extras
     cdef Py_ssize_t dropped = 0 if extras is None else extras.dropped_attributes
-    if span.marks & SHADOWS_OURS and with_details:
+    if span.scope:
+        put_text(out, SPAN_NAME, <str>span.name_given)
+    elif span.marks & SHADOWS_OURS and with_details:
         span.region.site = span.region.thread = 0
         put_text(out, SPAN_NAME, span.site.name)
         put_unless_set(out, span.site.attributes, span.values)
@@ -210,7 +250,7 @@ cdef void _put_tail(Buffer* out, Span span, Readings* readings, bint with_detail
             put_text(out, SPAN_TRACE_STATE, extras.trace_state_header)
         put_count(out, SPAN_DROPPED_EVENTS, extras.dropped_events + put_each(out, extras.events, with_details))
         put_count(out, SPAN_DROPPED_LINKS, extras.dropped_links + put_each(out, extras.links, with_details))
-        put_status(out, span.status, extras.description if with_details else None)
+        put_status(out, span.status_code, extras.description if with_details else None)
 
 
 cdef void keep_after_all(Span span) noexcept:
@@ -232,10 +272,36 @@ cdef void keep_after_all(Span span) noexcept:
         span = span.parent_region
 
 
+def forget_discarded_spans(Recorder recorder not None):
+    """Lets go of the libraries' spans that nobody can end any more. As in the SDK, they are not exported."""
+    cdef Writer* writer = recorder.spool.map.writers
+    cdef PyObject* each
+    cdef Span span
+    cdef list discarded = []
+    while writer != NULL and not is_sealed(writer.spool):
+        lock(writer)
+        each = <PyObject*>writer.newest_open
+        while each != NULL:
+            if (<Span>each).scope and (<Span>each).state == OPEN and reference_count(each) == 1:
+                discarded.append(<object>each)
+            each = (<Span>each).older
+        unlock(writer)
+        writer = writer.older
+    for span in discarded:
+        with cython.critical_section(span):
+            if span.state == OPEN and span.trace_flags & SAMPLED:
+                lock(span.thread.writer)
+                close_slot(span.thread.writer, span.slot)
+                unlock(span.thread.writer)
+                span.trace_flags &= ~SAMPLED
+            finish(span, 0)
+
+
 def end_open_regions(Recorder recorder not None):
     """Records every region that is still open as unfinished, innermost first."""
     cdef Writer* writer = recorder.spool.map.writers
     cdef Span span
+    forget_discarded_spans(recorder)
     while writer != NULL and not is_sealed(writer.spool):
         span = None
         lock(writer)

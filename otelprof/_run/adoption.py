@@ -1,6 +1,5 @@
 """Taking over the spools of dead processes: the one mechanism for every way of dying."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

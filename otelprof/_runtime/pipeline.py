@@ -14,7 +14,7 @@ from otelprof._native.invitation import make_invitation
 from otelprof._regions import phases
 from otelprof._regions.recorder import Recorder
 from otelprof._regions.selection import Selection
-from otelprof._regions.span import end_open_regions
+from otelprof._regions.span import end_open_regions, forget_discarded_spans
 from otelprof._run import clock, directory, native_spools
 from otelprof._run.delivery import Delivery
 from otelprof._run.member import Member
@@ -124,6 +124,7 @@ class Pipeline:
     def tick(self) -> None:
         """The background work, ten times a second. It never raises."""
         try:
+            forget_discarded_spans(self.recorder)
             if self.is_flush_wanted:
                 self._prepare_for_sudden_end()
             if self._probes:

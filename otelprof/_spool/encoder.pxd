@@ -1,6 +1,5 @@
 from libc.stdint cimport uint64_t
 
-from otelprof._spool.layout cimport RegionRecord
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
 from otelprof._spool.wire cimport Buffer
@@ -21,5 +20,4 @@ cdef struct Batch:
 cdef void batch_init(Batch* batch) noexcept nogil
 cdef void batch_free(Batch* batch) noexcept nogil
 cdef void copy_records(Batch* batch, Ring ring, uint64_t start, uint64_t end, size_t limit) noexcept nogil
-cdef bint put_region(Buffer* out, const RegionRecord* region, Spool spool) noexcept nogil
 cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noexcept nogil

@@ -6,8 +6,8 @@ from libc.string cimport memcmp, memcpy
 from otelprof._spool.core cimport otelprof_blob, otelprof_copy_out
 from otelprof._spool.layout cimport (
     COUNTER_RECORD, FIELD_RECORD, FILE_SINK, HAS_RANDOM_TRACE_ID, INTEGER_VALUE, MAX_RECORD_BYTES, REGION_RECORD,
-    REMOTE_PARENT, SPAN_KIND_SHIFT, SPAN_RECORD, CounterRecord, Record, RegionRecord, SpanRecord, aligned, is_span_for,
-    load_acquire, record_check,
+    REMOTE_PARENT, SCOPED_RECORD, SPAN_KIND_SHIFT, SPAN_RECORD, CounterRecord, Record, RegionRecord, SpanRecord, aligned,
+    is_span_for, load_acquire, record_check,
 )
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
@@ -25,6 +25,11 @@ cdef enum:
     UNLIMITED = 2147483647
     SAMPLED = 1  # as every region in a spool is
     SAMPLED_AND_RANDOM = 3
+
+cdef struct Scope:  # the ScopeSpans that is being written
+    const char* fields
+    size_t size
+    size_t start
 
 cdef Buffer our_scope
 
@@ -78,14 +83,14 @@ cdef void copy_records(Batch* batch, Ring ring, uint64_t start, uint64_t end, si
 cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noexcept nogil:
     """Encodes records until there are about `limit` bytes. Damaged records are passed over."""
     cdef const Record* record
-    cdef const SpanRecord* scope = NULL
-    cdef size_t at = 0, scope_start = 0, left, encoded
+    cdef Scope scope = Scope(NULL, 0, 0)
+    cdef size_t at = 0, left, encoded
     batch.spans = batch.sample_count = 0
     while at < batch.records.size:
         record = <const Record*>(batch.records.data + at)
         left = batch.records.size - at
         encoded = batch.regions.size + batch.scopes.size + batch.samples.size + batch.fields.size
-        if at and left < record.size <= MAX_RECORD_BYTES and REGION_RECORD <= record.kind <= FIELD_RECORD:
+        if at and left < record.size <= MAX_RECORD_BYTES and REGION_RECORD <= record.kind <= SCOPED_RECORD:
             break  # the next batch starts with it
         if spool.is_foreign and not _is_whole(record, left):
             spool.is_damaged = True
@@ -96,30 +101,22 @@ cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noex
         at += aligned(record.size)
         if is_span_for(record, sink):
             if record.kind == REGION_RECORD:
-                batch.spans += put_region(&batch.regions, <const RegionRecord*>record, spool)
-                continue
-            if scope == NULL or not _have_same_scope(scope, <const SpanRecord*>record):
-                if scope != NULL:
-                    close_message(&batch.scopes, scope_start)
-                scope = <const SpanRecord*>record
-                scope_start = open_message(&batch.scopes, 2)
-                put_raw(&batch.scopes, scope + 1, scope.scope_size)
-            left = sizeof(SpanRecord) + scope.scope_size
-            put_bytes(&batch.scopes, 2, <const char*>record + left, record.size - left)
-            batch.spans += 1
+                batch.spans += _put_region(&batch.regions, <const RegionRecord*>record, spool)
+            else:
+                batch.spans += _put_in_scope(&batch.scopes, &scope, record, spool)
         elif sink == FILE_SINK and record.kind == COUNTER_RECORD:
             batch.sample_count += _put_sample(&batch.samples, <const CounterRecord*>record, spool)
         elif sink == FILE_SINK and record.kind == FIELD_RECORD:
             put_raw(&batch.fields, record + 1, record.size - sizeof(Record))
-    if scope != NULL:
-        close_message(&batch.scopes, scope_start)
+    if scope.fields != NULL:
+        close_message(&batch.scopes, scope.start)
     batch.consumed = at
     _assemble(batch, spool)
 
 
 cdef bint _is_whole(const Record* record, size_t left) noexcept nogil:
     cdef size_t fixed = sizeof(Record)
-    if record.kind == REGION_RECORD:
+    if record.kind == REGION_RECORD or record.kind == SCOPED_RECORD:
         fixed = sizeof(RegionRecord)
     elif record.kind == COUNTER_RECORD:
         fixed = sizeof(CounterRecord)
@@ -134,8 +131,24 @@ cdef bint _is_whole(const Record* record, size_t left) noexcept nogil:
     )
 
 
-cdef bint _have_same_scope(const SpanRecord* one, const SpanRecord* other) noexcept nogil:
-    return one.scope_size == other.scope_size and memcmp(one + 1, other + 1, one.scope_size) == 0
+cdef bint _put_in_scope(Buffer* out, Scope* scope, const Record* record, Spool spool) noexcept nogil:
+    """Encodes a span that names its scope. It shares a ScopeSpans with the span before it, if it can."""
+    cdef const char* fields = <const char*>record + sizeof(SpanRecord)
+    cdef size_t size = (<const SpanRecord*>record).scope_size
+    if record.kind == SCOPED_RECORD:
+        fields = otelprof_blob(&spool.map, (<const RegionRecord*>record).thread, &size)
+    if fields == NULL:
+        spool.is_damaged = True
+        return False
+    if scope.fields == NULL or scope.size != size or (scope.fields != fields and memcmp(scope.fields, fields, size)):
+        if scope.fields != NULL:
+            close_message(out, scope.start)
+        scope[0] = Scope(fields, size, open_message(out, 2))
+        put_raw(out, fields, size)
+    if record.kind == SCOPED_RECORD:
+        return _put_region(out, <const RegionRecord*>record, spool)
+    put_bytes(out, 2, fields + size, record.size - sizeof(SpanRecord) - size)
+    return True
 
 
 cdef inline char* _write_id(char* at, int field, uint64_t value) noexcept nogil:
@@ -148,10 +161,12 @@ cdef inline char* _write_time(char* at, int field, uint64_t value) noexcept nogi
     return write_word(at + 1, value)
 
 
-cdef bint put_region(Buffer* out, const RegionRecord* region, Spool spool) noexcept nogil:
+cdef inline bint _put_region(Buffer* out, const RegionRecord* region, Spool spool) noexcept nogil:
     cdef size_t site_size, thread_size, tail_size = region.record.size - sizeof(RegionRecord)
     cdef const char* site = otelprof_blob(&spool.map, region.site, &site_size)
-    cdef const char* thread = otelprof_blob(&spool.map, region.thread, &thread_size)
+    cdef const char* thread = otelprof_blob(
+        &spool.map, region.thread if region.record.kind == REGION_RECORD else 0, &thread_size
+    )
     cdef size_t size = (
         FIXED_SPAN_BYTES + (PARENT_BYTES if region.parent_id else 0) + site_size + thread_size + tail_size
     )
@@ -254,7 +269,7 @@ cdef size_t _fitting_records(Buffer* records, Spool spool, size_t limit) noexcep
         if at + region.record.size > records.size:
             break
         encoded += region.record.size + 8
-        if region.record.kind == REGION_RECORD:
+        if region.record.kind == REGION_RECORD or region.record.kind == SCOPED_RECORD:
             otelprof_blob(&spool.map, region.site, &site)
             otelprof_blob(&spool.map, region.thread, &thread)
             encoded += site + thread

@@ -49,6 +49,7 @@ enum {
     COUNTER_RECORD = 2, /* CounterRecord, then its name if that has no blob */
     SPAN_RECORD = 3, /* SpanRecord, the scope's fields of a ScopeSpans, then a whole Span */
     FIELD_RECORD = 4, /* Record, then a top-level field of the file */
+    SCOPED_RECORD = 5, /* as a region's, but `thread` is a blob of the scope's fields of a ScopeSpans */
 };
 
 enum { /* Record.flags */
@@ -92,7 +93,7 @@ typedef struct Slot {
     char name[SLOT_NAME_BYTES];
     /* Version 1 ends here. */
     uint32_t scope; /* a blob of the scope's fields of a ScopeSpans, or 0 for otelprof's own */
-    uint32_t thread_id; /* for a thread that has no blob */
+    uint32_t thread_id; /* if the record has no blob for its thread */
     uint64_t spare[7];
 } Slot;
 
@@ -228,8 +229,12 @@ static inline uint16_t slot_check(const RegionRecord *region, const char *name, 
     return scope | thread_id ? check ^ digest(fold(scope, &thread_id, sizeof thread_id)) >> 16 : check;
 }
 
+static inline bool is_span(const Record *record) {
+    return record->kind == REGION_RECORD || record->kind == SPAN_RECORD || record->kind == SCOPED_RECORD;
+}
+
 static inline bool is_span_for(const Record *record, int sink) {
-    return (record->kind == REGION_RECORD || record->kind == SPAN_RECORD) && !(record->flags & 1 << sink);
+    return is_span(record) && !(record->flags & 1 << sink);
 }
 
 #endif

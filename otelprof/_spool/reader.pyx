@@ -4,14 +4,13 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from otelprof._spool.core cimport (
-    WRITTEN, Outcome, Writer, entry_at, entry_count, otelprof_blob, otelprof_count_lost, otelprof_has_finished,
+    WRITTEN, Outcome, Writer, entry_at, entry_count, otelprof_count_lost, otelprof_has_finished,
     otelprof_read_counts, otelprof_read_pair, otelprof_read_region, otelprof_repair, otelprof_stream_end,
 )
-from otelprof._spool.encoder cimport put_region
 from otelprof._spool.layout cimport (
     BUCKETS, BUFFER_FULL, INTEGER_VALUE, PROBE_VALUES, REASON_BYTES, REASONS, REGION_RECORD, SINKS, SLOT_NAME_BYTES,
-    SPAN_RECORD, TOO_LARGE, CounterEntry, CounterRecord, Counts, ExemplarEntry, Header, Progress, Record, RegionEntry,
-    RegionRecord, Sink, Slot, SpanRecord, aligned, slot_check,
+    SCOPED_RECORD, TOO_LARGE, CounterEntry, CounterRecord, Counts, ExemplarEntry, Header, Progress, Record, RegionEntry,
+    RegionRecord, Sink, Slot, aligned, slot_check,
 )
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
@@ -105,20 +104,19 @@ def read_head(Spool spool not None):
     return otelprof_stream_end(&spool.map)
 
 
-cdef size_t _as_unfinished(Spool spool, Slot* slot, uint64_t end, Buffer* out) noexcept:
-    """Makes the record that an open slot would have if its region ended now, and returns the size of its fixed part.
-
-    It returns 0 if the slot is free, closed or damaged.
-    """
+cdef bint _as_unfinished(Spool spool, Slot* slot, uint64_t end, Buffer* out) noexcept:
+    """Makes the record that an open slot would have if its region ended now. False if it is free, closed or damaged."""
     cdef RegionRecord region = slot.region
     cdef bint has_scope = spool.map.slots.stride == sizeof(Slot)
     cdef uint32_t scope = slot.scope if has_scope else 0, thread_id = slot.thread_id if has_scope else 0
     cdef size_t name_size = slot.name_size
     if region.record.kind != REGION_RECORD or name_size > SLOT_NAME_BYTES or otelprof_has_finished(&spool.map, slot):
-        return 0
+        return False
     if region.record.check != slot_check(&region, slot.name, name_size, scope, thread_id):
-        return 0
+        return False
     region.end = max(region.start, end)
+    if scope:
+        region.record.kind, region.thread = SCOPED_RECORD, scope
     out.size = 0
     put_raw(out, &region, sizeof(region))
     if not region.site:
@@ -127,27 +125,7 @@ cdef size_t _as_unfinished(Spool spool, Slot* slot, uint64_t end, Buffer* out) n
         put_number_attribute(out, "thread.id", INT_VALUE, thread_id)
     put_unfinished(out)
     (<Record*>out.data).size = out.size
-    return _put_in_scope(spool, scope, out) if scope else sizeof(RegionRecord)
-
-
-cdef size_t _put_in_scope(Spool spool, uint32_t scope, Buffer* out) noexcept:
-    """Turns a region's record into a span's, which can name any scope."""
-    cdef SpanRecord record = SpanRecord((<Record*>out.data)[0], 0)
-    cdef size_t size, start = 1
-    cdef const char* fields = otelprof_blob(&spool.map, scope, &size)
-    cdef Buffer span
-    buffer_init(&span)
-    if fields == NULL or not put_region(&span, <RegionRecord*>out.data, spool) or span.failed:
-        return sizeof(RegionRecord)
-    while span.data[start] & 128:  # past the field's tag and length
-        start += 1
-    record.record.kind, record.scope_size, out.size = SPAN_RECORD, size, 0
-    put_raw(out, &record, sizeof(record))
-    put_raw(out, fields, size)
-    put_raw(out, span.data + start + 1, span.size - start - 1)
-    (<Record*>out.data).size = out.size
-    buffer_free(&span)
-    return sizeof(record)
+    return True
 
 
 def end_open_slots(Ring ring not None):
@@ -161,7 +139,7 @@ def end_open_slots(Ring ring not None):
     cdef Buffer record
     cdef Outcome outcome
     cdef Slot* slot
-    cdef size_t fixed
+    cdef size_t fixed = sizeof(RegionRecord)
     memset(&writer, 0, sizeof(writer))
     writer.spool = &spool.map
     buffer_init(&record)
@@ -170,7 +148,7 @@ def end_open_slots(Ring ring not None):
     ring.gather()
     for index in range(entry_count(&spool.map.slots)):
         slot = <Slot*>entry_at(&spool.map.slots, index)
-        if fixed := _as_unfinished(spool, slot, counts.last_seen, &record):
+        if _as_unfinished(spool, slot, counts.last_seen, &record):
             outcome = ring.append(&writer, <Record*>record.data, fixed, record.data + fixed, record.size - fixed, slot)
             if outcome != WRITTEN:
                 otelprof_count_lost(&spool.map, <Record*>record.data, outcome)

@@ -91,7 +91,7 @@ static inline Outcome append(Writer *writer, Record *record, size_t fixed, const
     if (closes)
         store_release(&closes->region.end, writer->stage_tag | head);
     store_release(&stage->head, head);
-    if (record->kind == REGION_RECORD || record->kind == SPAN_RECORD) {
+    if (is_span(record)) {
         unsigned wanted = ~record->flags;
 #pragma GCC unroll 4
         for (int sink = 0; sink < SINKS; sink++)

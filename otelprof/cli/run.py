@@ -27,7 +27,9 @@ _FILTERS = ("regions", "exclude", "groups", "paused")
 
 
 def command(
-    program: Annotated[list[str], typer.Argument(metavar="SCRIPT | -m MODULE | -- COMMAND [ARGUMENTS]...", show_default=False)],
+    program: Annotated[
+        list[str], typer.Argument(metavar="SCRIPT | -m MODULE | -- COMMAND [ARGUMENTS]...", show_default=False)
+    ],
     output: Annotated[
         Path | None,
         typer.Option(
@@ -55,9 +57,7 @@ def command(
     with TracingSession(
         output or (None if has_destination else DEFAULT_OUTPUT), enabled=True, service_name=None if has_name else name
     ) as session:
-        status = _wait(
-            _spawn(executable, words, mask)
-        )
+        status = _wait(_spawn(executable, words, mask))
     _say_where(session)
     _exit_like(status)
 
@@ -129,7 +129,9 @@ def _is_python(path: Path) -> bool:
 
 def _spawn(executable: str, words: list[str], mask: Iterable[int]) -> int:
     try:
-        return os.posix_spawn(executable, words, os.environ, setsigmask=mask, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+        return os.posix_spawn(
+            executable, words, os.environ, setsigmask=mask, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
+        )
     except OSError as error:
         raise OtelprofError(f"cannot run {executable}: {error.strerror}") from None
 

@@ -11,16 +11,14 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags, TraceState
 
+from otelprof._export.tracing.compiled import Snapshot
+
 _KINDS = dict(enumerate((SpanKind.INTERNAL, *SpanKind)))  # OTLP's 0 is "unspecified"
 _UNSET = Status()
 _SAMPLED = [TraceFlags(flags | TraceFlags.SAMPLED) for flags in range(256)]
 
 
 # The SDK's classes read these counts from its own containers; as plain attributes they can be set.
-class _Span(ReadableSpan):
-    dropped_attributes = dropped_events = dropped_links = 0
-
-
 class _Event(Event):
     dropped_attributes = 0
 
@@ -39,13 +37,22 @@ def decode_spans(batch: bytes) -> Iterator[ReadableSpan]:
                 yield _span(span, resource, scope)
 
 
+def decode_events(fields: bytes) -> tuple[Event, ...]:
+    """`fields` are a Span's."""
+    return tuple(map(_event, Span.FromString(fields).events))
+
+
+def decode_links(fields: bytes) -> tuple[Link, ...]:
+    return tuple(map(_link, Span.FromString(fields).links))
+
+
 def _span(span: Span, resource: Resource, scope: InstrumentationScope) -> ReadableSpan:
     trace_id, flags, state = int.from_bytes(span.trace_id, "big"), span.flags, _trace_state(span.trace_state)
     sampled = _SAMPLED[flags & 0xFF]
     parent = None
     if parent_id := int.from_bytes(span.parent_span_id, "big"):
         parent = SpanContext(trace_id, parent_id, bool(flags & SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK), sampled, state)
-    decoded = _Span(
+    decoded = Snapshot(
         name=span.name,
         context=SpanContext(trace_id, int.from_bytes(span.span_id, "big"), False, sampled, state),
         parent=parent,

@@ -11,7 +11,8 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Sampler
 from opentelemetry.util.types import Attributes
 
-from otelprof._export.sdk_internals import WithoutDetectionAtFork
+from otelprof._export.sdk_internals import WithoutDetectionAtFork, scope_of, shorten_proxy_tracers
+from otelprof._export.tracing import compiled
 
 
 class _SystemIds(IdGenerator):
@@ -33,9 +34,11 @@ class SharedProvider(WithoutDetectionAtFork, TracerProvider):
     def __init__(self, resource: Callable[[], Resource], sampler: Sampler, limits: SpanLimits) -> None:
         self._current_resource = resource
         self._limits = limits  # every tracer holds this very object
-        self._handed_out: dict[Tracer, tuple[Any, ...]] = {}
+        self._handed_out: dict[object, tuple[compiled.Tracer, tuple[Any, ...]]] = {}
         self._successor: trace.TracerProvider | None = None
-        super().__init__(sampler, resource(), id_generator=_SystemIds(), span_limits=limits)
+        self._system_ids = _SystemIds()
+        super().__init__(sampler, resource(), id_generator=self._system_ids, span_limits=limits)
+        shorten_proxy_tracers(compiled.Tracer)
 
     @property
     def resource(self) -> Resource:
@@ -53,9 +56,10 @@ class SharedProvider(WithoutDetectionAtFork, TracerProvider):
         if self._successor:
             return self._successor.get_tracer(*scope)
         tracer = super().get_tracer(*scope)
-        if isinstance(tracer, Tracer):
-            self._handed_out[tracer] = scope
-        return tracer
+        if not isinstance(tracer, Tracer):
+            return tracer
+        known = self._handed_out.get(key := scope_of(tracer))
+        return (known or self._handed_out.setdefault(key, (compiled.Tracer(tracer, self._system_ids), scope)))[0]
 
     def reconfigure(self, resource: Callable[[], Resource], sampler: Sampler, limits: SpanLimits) -> None:
         self._current_resource, self.sampler = resource, sampler
@@ -65,12 +69,12 @@ class SharedProvider(WithoutDetectionAtFork, TracerProvider):
     def give_way_to(self, successor: trace.TracerProvider) -> None:
         """From now on, even the tracers that are already out make the application's spans."""
         self._successor = successor
-        for tracer, scope in list(self._handed_out.items()):
-            tracer.start_span = successor.get_tracer(*scope).start_span  # type: ignore[method-assign]
+        for tracer, scope in list(self._handed_out.values()):
+            tracer._successor = successor.get_tracer(*scope)
 
     def forked(self) -> None:
         self._update_tracers()
 
     def _update_tracers(self) -> None:
-        for tracer in list(self._handed_out):
+        for tracer, _ in list(self._handed_out.values()):
             tracer.resource, tracer.sampler = self.resource, self.sampler

@@ -13,12 +13,14 @@ from opentelemetry.util.types import AttributeValue
 from otelprof._export import sdk_internals
 from otelprof._export.current import current_pipeline
 from otelprof._export.tracing import resources
+from otelprof._export.tracing.compiled import Snapshot, use_resource
 from otelprof._export.tracing.limits import limits_from_environment
 from otelprof._export.tracing.processors import Processors, ProcessorSink
 from otelprof._export.tracing.provider import SharedProvider
 from otelprof._export.tracing.sampling import native_rule, sampler_from_environment
 from otelprof._guest import forks
 from otelprof._regions.region import active_recorder
+from otelprof._regions.tracer import LibrarySpan
 from otelprof._run.sinks import SpanSink
 from otelprof.settings import SettingError, Settings
 
@@ -69,7 +71,8 @@ class Tracing:
 
     def attach(self, recorder: "Recorder") -> None:
         rule = native_rule(self._sampler)
-        recorder.sampler = None if rule else self._sampler
+        recorder.sampler, recorder.standard_sampler = (None, self._sampler) if rule else (self._sampler, None)
+        use_resource(self.resource)
         if rule:
             recorder.ratio_bound, recorder.follows_remote = rule
         recorder.set_limits(self._limits)
@@ -134,17 +137,19 @@ class _Tap(SpanProcessor):
 
 
 class _Feed(_Tap):
-    """On our provider: its spans go wherever regions go."""
+    """On our provider: its spans go wherever regions go. Compiled ones get there by themselves."""
 
     copy_only = False
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        super().on_start(span, parent_context)
+        if not isinstance(span, LibrarySpan):
+            super().on_start(span, parent_context)
         if pipeline := current_pipeline():
             pipeline.tracing.processors.on_start(span, parent_context)
 
     def on_end(self, span: ReadableSpan) -> None:
-        super().on_end(span)
+        if not isinstance(span, Snapshot):
+            super().on_end(span)
         # Processors see spans that are recorded but not sampled; the spool does not.
         if not span.context.trace_flags.sampled and (pipeline := current_pipeline()):
             pipeline.tracing.processors.on_end(span)

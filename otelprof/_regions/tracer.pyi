@@ -1,0 +1,22 @@
+from collections.abc import Callable
+from typing import Any, final
+
+@final
+class Rules:
+    def __init__(
+        self,
+        *,
+        recording: type[LibrarySpan],
+        dropped: type[LibrarySpan],
+        sdk_tracer: type,
+        processors: str,
+        make_readable: Callable[[Any], object],
+    ) -> None: ...
+
+class LibrarySpan:
+    @property
+    def _tracer(self) -> Any: ...
+
+class Tracer:
+    _successor: Any
+    def _compile(self, rules: Rules, usual: dict[str, object]) -> None: ...

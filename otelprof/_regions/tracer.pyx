@@ -1,0 +1,328 @@
+"""The compiled Tracer: other libraries' spans, recorded as regions are.
+
+They differ from regions in what the SDK promises of them. No filter, pause or threshold applies, they have no totals,
+the sampler decides each, and one that is thrown away without an end is never exported.
+"""
+
+from opentelemetry import trace
+from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
+
+from otelprof._regions.attributes cimport clean_name, clean_text
+from otelprof._regions.context cimport live_span, live_span_in, make_current, reset
+from otelprof._regions.parents cimport follow_context, follow_native, follow_span, set_trace_state
+from otelprof._regions.recorder cimport Process, Recorder, current_recorder
+from otelprof._regions.span cimport (
+    ENDED, OPEN, RANDOM_TRACE_ID, SAMPLED, Span, enlist_in_scope, finish, has_variables, keep_after_all, set_values,
+    time_or_now,
+)
+from otelprof._spool.core cimport next_id
+from otelprof._spool.layout cimport SPAN_KIND_SHIFT, monotonic_ns
+
+from otelprof._regions import recorder as recorder_module
+from otelprof._regions.context import SHARES_CONTEXT
+from otelprof._regions.tracer_decorator import decorate
+
+cdef extern from "Python.h":
+    """
+    #define new_instance(type) (((PyTypeObject *)(type))->tp_new((PyTypeObject *)(type), no_arguments, NULL))
+    static PyObject *no_arguments;
+    """
+    object new_instance(object)
+    PyObject* no_arguments
+
+cdef Process process = recorder_module.process
+cdef tuple KINDS = tuple(SpanKind), NOTHING = ()
+cdef object INTERNAL = SpanKind.INTERNAL
+no_arguments = <PyObject*>NOTHING
+
+
+@cython.final
+cdef class Rules:
+    """What the compiled tracers must know of the SDK, which this layer does not import.
+
+    `recording` and `dropped` are the subclasses of LibrarySpan to make. `sdk_tracer` is the class that takes over
+    whatever is not compiled, and `processors` names the attribute in which the SDK keeps a provider's processors.
+    """
+
+    cdef object recording, dropped, sdk_tracer, make_readable
+    cdef str processors
+
+    def __init__(self, *, recording, dropped, sdk_tracer, str processors, make_readable):
+        self.recording, self.dropped, self.sdk_tracer = recording, dropped, sdk_tracer
+        self.processors, self.make_readable = processors, make_readable
+
+
+cdef class LibrarySpan(Span):
+    """A span that a Tracer made."""
+
+    cdef Tracer tracer
+    cdef object foreign_parent  # the SpanContext of a parent that is not compiled
+    cdef object ending_time  # while processors are told that it is ending
+    cdef bint records_exception, sets_status
+    cdef bint was_ended  # by its user; a session that closes ends it too, but tells no processor
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, exception_type, exception, traceback):
+        if exception is not None:
+            _note_exception(self, exception, True)
+        self.end()
+
+    def end(self, end_time=None):
+        _end(self, end_time)
+
+    @property
+    def end_time(self):
+        return self.region.end if self.state == ENDED else self.ending_time
+
+    @property
+    def parent(self):
+        return Span.parent.__get__(self) if self.foreign_parent is None else self.foreign_parent
+
+    @property
+    def _tracer(self):
+        return self.tracer
+
+
+cdef class Tracer:
+    """Shares its variables with one of the SDK's tracers, so that whatever changes that one applies here too.
+
+    It makes compiled spans so long as each of `usual`'s variables is still that very object.
+    """
+
+    cdef dict variables
+    cdef tuple usual
+    cdef Rules rules
+    cdef object scope
+    cdef uint64_t known_scope  # a recorder's number << 32 | the scope's blob there; one word, for want of a GIL
+    cdef public object _successor  # the application's tracer, once that has taken over
+
+    def _compile(self, Rules rules not None, dict usual not None):
+        self.variables, self.rules, self.usual = vars(self), rules, tuple(usual.items())
+        self.scope = self.instrumentation_scope
+
+    def start_span(
+        self, name, context=None, kind=INTERNAL, attributes=None, links=NOTHING, start_time=None,
+        record_exception=True, set_status_on_exception=True, **others,
+    ):
+        span = None if others else _start(self, name, context, kind, attributes, links, start_time)
+        if span is not None:
+            span.records_exception, span.sets_status = record_exception, set_status_on_exception
+            return span
+        arguments = name, context, kind, attributes, links, start_time, record_exception, set_status_on_exception
+        if self._successor is not None:
+            return self._successor.start_span(*arguments, **others)
+        return self.rules.sdk_tracer.start_span(self, *arguments, **others)
+
+    def start_as_current_span(
+        self, name, context=None, kind=INTERNAL, attributes=None, links=NOTHING, start_time=None,
+        bint record_exception=True, bint set_status_on_exception=True, bint end_on_exit=True, **others,
+    ):
+        cdef Activation made = Activation.__new__(Activation)
+        made.tracer, made.name, made.context, made.kind, made.attributes = self, name, context, kind, attributes
+        made.links, made.start_time, made.others = links, start_time, others or None
+        made.records_exception, made.sets_status, made.ends = record_exception, set_status_on_exception, end_on_exit
+        return made
+
+
+@cython.final
+@cython.freelist(16)
+cdef class Activation:
+    """What `start_as_current_span` returns: a context manager for one use, or a decorator."""
+
+    cdef Tracer tracer
+    cdef object name, context, kind, attributes, links, start_time
+    cdef dict others
+    cdef bint records_exception, sets_status, ends
+    cdef LibrarySpan span
+    cdef object sdk_activation
+
+    def __enter__(self):
+        cdef LibrarySpan span = None
+        if self.others is None:
+            span = _start(self.tracer, self.name, self.context, self.kind, self.attributes, self.links, self.start_time)
+        if span is None:
+            self.sdk_activation = self.tracer.rules.sdk_tracer.start_as_current_span(
+                self.tracer, self.name, self.context, self.kind, self.attributes, self.links, self.start_time,
+                self.records_exception, self.sets_status, self.ends, **(self.others or {}),
+            )
+            return self.sdk_activation.__enter__()
+        span.records_exception, span.sets_status = self.records_exception, self.sets_status
+        self.span = span
+        with cython.critical_section(span):
+            make_current(span)
+        return span
+
+    def __exit__(self, exception_type, exception, traceback):
+        cdef LibrarySpan span = self.span
+        if span is None:
+            sdk_activation, self.sdk_activation = self.sdk_activation, None
+            return sdk_activation is not None and sdk_activation.__exit__(exception_type, exception, traceback)
+        self.span = None
+        try:
+            with cython.critical_section(span):
+                reset(span)
+            if exception is not None and isinstance(exception, Exception):
+                _note_exception(span, exception, False)
+        finally:
+            if self.ends and has_variables(span):  # someone may have wrapped its `end`
+                (<object>span).end()
+            elif self.ends:
+                _end(span, None)
+        return False
+
+    def __call__(self, function):
+        return decorate(self._again, function)
+
+    def _again(self):
+        return Tracer.start_as_current_span(
+            self.tracer, self.name, self.context, self.kind, self.attributes, self.links, self.start_time,
+            self.records_exception, self.sets_status, self.ends, **(self.others or {}),
+        )
+
+
+cdef LibrarySpan _start(Tracer tracer, name, context, kind, attributes, links, start_time):
+    """Returns None, having done nothing that anyone could see, if the span must be the SDK's."""
+    cdef Recorder recorder = current_recorder(process)
+    cdef int kind_number = 0
+    if recorder is None or tracer._successor is not None or not (context is None or isinstance(context, dict)):
+        return None
+    for key, value in tracer.usual:
+        if tracer.variables.get(key) is not value:
+            return None
+    while KINDS[kind_number] is not kind:
+        kind_number += 1
+        if kind_number == len(KINDS):
+            return None
+    cdef uint32_t scope = _scope_in(tracer, recorder)
+    if not scope:
+        return None
+
+    cdef LibrarySpan span = new_instance(tracer.rules.recording)
+    span.tracer, span.name_given, span.scope = tracer, clean_name(name), scope
+    span.recorder, span.thread = recorder, recorder.names.thread()
+    span.region.record.flags = kind_number << SPAN_KIND_SHIFT
+    if not _place(span, recorder, context):
+        return None
+    cdef bint is_recording
+    sampler, sampler_attributes = tracer.variables["sampler"], None
+    if sampler is recorder.standard_sampler:
+        if not (span.region.parent_id and recorder.follows_remote):
+            _set_sampled(span, not recorder.has_ratio or span.region.trace_low < recorder.ratio)
+        is_recording = span.trace_flags & SAMPLED
+    else:
+        trace_id = <object>span.region.trace_high << 64 | span.region.trace_low
+        result = sampler.should_sample(context, trace_id, name, kind, attributes, links or ())
+        is_recording, sampler_attributes = result.decision.is_recording(), result.attributes
+        _set_sampled(span, result.decision.is_sampled())
+        set_trace_state(span, trace.DEFAULT_TRACE_STATE if result.trace_state is None else result.trace_state)
+    if not is_recording:
+        return _as_dropped(span)
+
+    if attributes is not None and attributes:
+        set_values(span, attributes)
+    if sampler_attributes is not None and sampler_attributes is not attributes and sampler_attributes:
+        set_values(span, sampler_attributes)
+    if start_time is not None:
+        span.epoch_offset = _wall_clock_ns() - monotonic_ns()  # the caller read that clock, so its end must too
+    if not enlist_in_scope(span, time_or_now(span, start_time)):
+        return _as_dropped(span)
+    if links is not NOTHING and links:
+        for link in links:
+            if link:
+                span.add_link(link.context, link.attributes)
+    if recorder.on_start is not None or _has_added_processors(tracer):
+        tracer.variables["span_processor"].on_start(span, parent_context=context)
+    return span
+
+
+cdef inline uint32_t _scope_in(Tracer tracer, Recorder recorder) except? 0:
+    cdef uint64_t known = tracer.known_scope
+    if known >> 32 != recorder.number:
+        known = <uint64_t>recorder.number << 32 | (recorder.scope_blob(tracer.scope) if SHARES_CONTEXT else 0)
+        tracer.known_scope = known
+    return <uint32_t>known
+
+
+cdef inline bint _place(LibrarySpan span, Recorder recorder, context) except -1:
+    """Gives the span its ids. Returns False if the parent has a context of a kind that only the SDK can judge."""
+    cdef uint64_t* ids = span.thread.writer.id_state
+    span.region.span_id = next_id(&ids[0])
+    span.epoch_offset = recorder.epoch_offset
+    parent = live_span() if context is None else live_span_in(context)
+    if context is None and follow_native(span, parent):
+        return True
+    if isinstance(parent, Span) and (<Span>parent).state >= OPEN:
+        if not (<Span>parent).scope:
+            keep_after_all(<Span>parent)
+        follow_span(span, <Span>parent)
+        return True
+    if parent is not None and (type(parent) is NonRecordingSpan or isinstance(parent, trace.Span)):
+        origin = parent.get_span_context()
+        if origin is not None and not isinstance(origin, SpanContext):
+            return False
+        if origin is not None and follow_context(span, origin):
+            span.foreign_parent = origin
+            return True
+    span.region.trace_high, span.region.trace_low = next_id(&ids[0]), next_id(&ids[1])
+    span.trace_flags = RANDOM_TRACE_ID
+    return True
+
+
+cdef inline void _set_sampled(Span span, bint is_sampled) noexcept:
+    span.trace_flags = span.trace_flags & ~SAMPLED | (SAMPLED if is_sampled else 0)
+
+
+cdef LibrarySpan _as_dropped(LibrarySpan span):
+    """Returns a span that only carries this one's context."""
+    cdef LibrarySpan dropped = new_instance(span.tracer.rules.dropped)
+    dropped.region, dropped.trace_flags, dropped.epoch_offset = span.region, span.trace_flags, span.epoch_offset
+    dropped.tracer, dropped.name_given, dropped.scope = span.tracer, span.name_given, span.scope
+    dropped.extras, dropped.state, dropped.was_ended = span.extras, ENDED, True
+    return dropped
+
+
+cdef inline bint _has_added_processors(Tracer tracer) except -1:
+    """The provider's first processor is otelprof's own."""
+    return len(getattr(tracer.variables["span_processor"], tracer.rules.processors)) > 1
+
+
+cdef inline int64_t _wall_clock_ns() noexcept:
+    cdef timespec now
+    clock_gettime(CLOCK_REALTIME, &now)
+    return <int64_t>now.tv_sec * 1000000000 + now.tv_nsec
+
+
+cdef int _note_exception(LibrarySpan span, exception, bint has_escaped) except -1:
+    if span.state == OPEN:
+        if span.records_exception:
+            span.record_exception(exception, escaped=has_escaped)
+        if span.sets_status:
+            span.set_status(StatusCode.ERROR, f"{type(exception).__name__}: {clean_text(exception)}")
+    return 0
+
+
+cdef int _end(LibrarySpan span, end_time) except -1:
+    cdef int64_t time = time_or_now(span, end_time)
+    with cython.critical_section(span):
+        if span.was_ended:
+            return 0
+        span.was_ended = True
+        if span.trace_flags & SAMPLED and not _has_added_processors(span.tracer):
+            return finish(span, time)
+        span.ending_time = time
+    processors = span.tracer.variables["span_processor"]
+    try:
+        if (on_ending := getattr(processors, "_on_ending", None)) is not None:  # older SDKs have none
+            on_ending(span)
+    finally:
+        with cython.critical_section(span):
+            finish(span, time)
+    processors.on_end(span.tracer.rules.make_readable(span))
+    return 0
