@@ -32,6 +32,10 @@ def extension(name: str, sources: list[Path], *, is_library: bool = False) -> Ex
 
 core = sorted([*PACKAGE.glob("_spool/*.c"), *PACKAGE.glob("_native/*.c")])
 libraries = [extension("otelprof._spool.libotelprof", core, is_library=True)]
+libraries += [
+    extension(f"otelprof._native.kokkos.libotelprof_{source.stem}", [source], is_library=True)
+    for source in sorted(PACKAGE.glob("_native/kokkos/*.c"))
+]
 modules = [extension(".".join(source.with_suffix("").parts), [source]) for source in sorted(PACKAGE.rglob("*.pyx"))]
 directives = {
     "language_level": 3,

@@ -83,6 +83,7 @@ class TracingSession:
         exclude: _Names | None = None,
         paused: bool | None = None,
         backends: _Names | None = None,
+        sources: _Names | None = None,
         trace_marker: str | os.PathLike[str] | None = None,
         events: _Names | None = None,
         perf_auto_group: bool | None = None,
@@ -102,7 +103,7 @@ class TracingSession:
         self._pipeline: Pipeline | None = None
         self._opened_in = state.current()
         self._is_open = self._is_closed = False
-        if self._requested.enabled or ("enabled" not in self._requested.sources and planning.is_invited()):
+        if self._requested.enabled or ("enabled" not in self._requested.origins and planning.is_invited()):
             self._open()
         else:
             _decline(self._requested)
@@ -148,8 +149,8 @@ class TracingSession:
         """
         given = {name: value for name, value in locals().items() if name != "self" and value is not None}
         changes = {name: settings_module.check_argument(name, value) for name, value in given.items()}
-        sources = {**self._requested.sources, **dict.fromkeys(changes, "argument")}
-        self._requested = _with_known_backends(replace(self._requested, **changes, sources=sources))
+        origins = {**self._requested.origins, **dict.fromkeys(changes, "argument")}
+        self._requested = _with_known_backends(replace(self._requested, **changes, origins=origins))
         if self._is_closed:
             return
         if self._is_open:
@@ -235,14 +236,15 @@ def _with_known_backends(settings: Settings) -> Settings:
         return settings
     from otelprof.backends._registry import checked_names
 
-    return replace(settings, backends=checked_names(settings.backends, settings.sources["backends"]))
+    return replace(settings, backends=checked_names(settings.backends, settings.origins["backends"]))
 
 
 def _decline(settings: Settings) -> None:
-    source = settings.sources.get("enabled")
+    source = settings.origins.get("enabled")
     if source is not None and state.current().pipeline is None:
         lifecycle.stay_out()
     given = "a filename" if settings.filename else "a back end" if settings.backends else None
+    given = given or ("a source" if settings.sources else None)
     if given:
         remedy = {"argument": "pass enabled=True, or leave it out and set OTELPROF_ENABLE=1"}.get(
             source or "", "unset OTEL_SDK_DISABLED" if source == "OTEL_SDK_DISABLED" else "set OTELPROF_ENABLE=1"

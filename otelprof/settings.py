@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from otelprof import _durations, _notices
 from otelprof._errors import OtelprofError
+from otelprof._kokkos_variables import RELAYED_VARIABLE
 
 __all__ = ["SettingError"]
 
@@ -158,6 +159,7 @@ class Settings:
     exclude: tuple[str, ...] = _setting((), NAMES, "OTELPROF_EXCLUDE")
     paused: bool = _setting(False, BOOLEAN, "OTELPROF_PAUSED")
     backends: tuple[str, ...] = _setting((), Rule(NAMES.words, _backends), "OTELPROF_BACKENDS")
+    sources: tuple[str, ...] = _setting((), _some_of("kokkos"), "OTELPROF_SOURCES")
     trace_marker: str | None = _setting(None, PATH, "OTELPROF_TRACE_MARKER")
     events: str | None = _setting(None, Rule("a list of perf events", _events), "OTELPROF_EVENTS", "VT_EVENTS")
     perf_auto_group: bool = _setting(False, BOOLEAN, "OTELPROF_PERF_AUTO_GROUP", "VT_PERF_AUTO_GROUP")
@@ -170,7 +172,7 @@ class Settings:
     close_timeout: float = _setting(3.0, DURATION, "OTELPROF_CLOSE_TIMEOUT")
 
     # Where each setting that is not at its default came from: "argument", or a variable's name.
-    sources: Mapping[str, str] = field(default_factory=dict, compare=False)
+    origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 SETTINGS = {setting.name: setting for setting in fields(Settings) if setting.metadata}
@@ -179,20 +181,20 @@ SETTINGS = {setting.name: setting for setting in fields(Settings) if setting.met
 def resolve(**arguments: object) -> Settings:
     """The settings in force. None is an argument not given. A bad argument raises; a bad variable warns."""
     values: dict[str, Any] = {}
-    sources = {}
+    origins = {}
     for name, setting in SETTINGS.items():
         if arguments.get(name) is not None:
-            values[name], sources[name] = check_argument(name, arguments[name]), "argument"
+            values[name], origins[name] = check_argument(name, arguments[name]), "argument"
         elif found := _read_variable(setting.metadata["rule"], *setting.metadata["variables"], *_borrowed(name)):
-            values[name], sources[name] = found
+            values[name], origins[name] = found
     if "prometheus_port" not in values and _sdk_wants_prometheus():
-        values["prometheus_port"], sources["prometheus_port"] = 9464, "OTEL_METRICS_EXPORTER"
+        values["prometheus_port"], origins["prometheus_port"] = 9464, "OTEL_METRICS_EXPORTER"
     if "backends" not in values and (found := _read_variable(BOOLEAN, "SHAM_PROF_USE_NVTX")) and found[0]:
-        values["backends"], sources["backends"] = ("nvtx",), found[1]
+        values["backends"], origins["backends"] = ("nvtx",), found[1]
     if is_sdk_disabled():
-        values["enabled"], sources["enabled"] = False, "OTEL_SDK_DISABLED"
+        values["enabled"], origins["enabled"] = False, "OTEL_SDK_DISABLED"
     _warn_of_unknown_variables()
-    return Settings(**values, sources=sources)
+    return Settings(**values, origins=origins)
 
 
 def check_argument(name: str, value: object) -> Any:
@@ -251,7 +253,8 @@ def _warn_of_unknown_variables() -> None:
     by_stem = {name.upper(): s.metadata["variables"][0] for name, s in SETTINGS.items() if s.metadata["variables"]}
     by_stem |= {variable.removeprefix(PREFIX): variable for variable in ours if variable.startswith(PREFIX)}
     by_stem |= {"ENDPOINT": "OTEL_EXPORTER_OTLP_ENDPOINT", "INCLUDE": "OTELPROF_REGIONS"}
-    for variable in sorted(os.environ.keys() - ours - {RUN_VARIABLE, PARENT_VARIABLE, NATIVE_VARIABLE, LIBRARY_VARIABLE}):
+    ours |= {RUN_VARIABLE, PARENT_VARIABLE, NATIVE_VARIABLE, LIBRARY_VARIABLE, RELAYED_VARIABLE}
+    for variable in sorted(os.environ.keys() - ours):
         if variable.upper().startswith(PREFIX):
             import difflib
 

@@ -26,6 +26,7 @@ from otelprof.backends._dispatch import Dispatcher
 from otelprof.settings import Settings
 
 if TYPE_CHECKING:
+    from otelprof._native.kokkos.source import KokkosSource
     from otelprof._runtime.providers import Providers
     from otelprof.linux.probes import LinuxProbes
 
@@ -69,6 +70,9 @@ class Pipeline:
         self._backends = Dispatcher(self.recorder)
         undo.callback(self._backends.close)
         self.apply(self.settings)
+        self._kokkos = self._open_kokkos()
+        if self._kokkos:
+            undo.callback(self._kokkos.close)
         self._probes = self._open_probes(resource, has_network=bool(sinks))
         if self._probes:
             undo.callback(self._probes.close)
@@ -107,6 +111,8 @@ class Pipeline:
 
     def attach_native_code(self, invitation: str) -> None:
         bridge.attach(self.member.ring.spool, invitation.encode())
+        if self._kokkos:
+            self._kokkos.switch_on()
 
     def flush(self, seconds: float) -> bool:
         if self.is_stopped:
@@ -209,6 +215,13 @@ class Pipeline:
             sinks[PROCESSORS] = processor_sink
         return sinks
 
+    def _open_kokkos(self) -> "KokkosSource | None":
+        if "kokkos" not in self.settings.sources:
+            return None
+        from otelprof._native.kokkos.source import open_source
+
+        return open_source(self.settings)
+
     def _open_probes(self, resource: bytes, *, has_network: bool) -> "LinuxProbes | None":
         if not (self.settings.events or self.settings.kernel):
             return None
@@ -226,6 +239,8 @@ class Pipeline:
 
     def _close_sources(self) -> None:
         self._backends.close()
+        if self._kokkos:
+            self._kokkos.close()
         if self._probes:
             self._probes.close(max(self._close_timeout, _PROBES_SECONDS))
 

@@ -44,7 +44,7 @@ def is_same_run(settings: Settings, inherited: Plan) -> bool:
     if ancestry.is_reimporting_main():
         return True
     theirs = inherited.settings
-    is_argument = settings.sources.get("filename") == "argument"
+    is_argument = settings.origins.get("filename") == "argument"
     # The same relative name in another folder is another file, unless the child merely inherited the variable.
     same_name = settings.filename == theirs.filename and (not is_argument or "{pid}" in str(settings.filename))
     same_file = settings.filename is None or same_name or expand(settings.filename) == inherited.output
@@ -55,7 +55,7 @@ def is_same_run(settings: Settings, inherited: Plan) -> bool:
 
 def with_arguments(inherited: Plan, settings: Settings) -> Plan:
     """The parent's plan, with what a session in the child was given as arguments."""
-    given = {name: getattr(settings, name) for name, source in settings.sources.items() if source == "argument"}
+    given = {name: getattr(settings, name) for name, source in settings.origins.items() if source == "argument"}
     given = {name: value for name, value in given.items() if name not in ("filename", "spool_dir")}  # the run's own
     return dataclasses.replace(inherited, settings=dataclasses.replace(inherited.settings, **given))
 
@@ -75,7 +75,7 @@ def with_writable_output(settings: Settings) -> Settings:
     try:
         trace_file.check_writable(output)
     except OSError as error:
-        source = settings.sources.get("filename", "argument")
+        source = settings.origins.get("filename", "argument")
         message = f"cannot write the trace to {output}: {error.strerror}. Choose a file in a folder that can be written"
         if source == "argument":
             raise UnwritableOutput(error.errno, message) from None
@@ -93,7 +93,7 @@ def plan_new_run(settings: Settings, service: str) -> Plan:
         retention.sweep(root)
     config = otlp.resolve_config("traces", settings.endpoint) if sends_spans(settings) else None
     spool_dir = settings.spool_dir and str(Path(settings.spool_dir).absolute())
-    settings = dataclasses.replace(settings, service_name=service, spool_dir=spool_dir, sources={})
+    settings = dataclasses.replace(settings, service_name=service, spool_dir=spool_dir, origins={})
     collector = (config.display_url, config.protocol) if config else None
     return make_plan(settings, root, state.current().lineage, collector, service)
 

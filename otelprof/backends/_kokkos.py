@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from otelprof._guest import forks, threads
+from otelprof._kokkos_variables import VARIABLES, library_path, named_tool
 from otelprof.backends._protocol import Backend, BackendUnavailable, Range
 
 if TYPE_CHECKING:
@@ -37,11 +38,11 @@ class KokkosTools(Backend):
     """
 
     def __init__(self) -> None:
-        libraries = os.environ.get("KOKKOS_TOOLS_LIBS") or os.environ.get("KOKKOS_PROFILE_LIBRARY", "")
-        # As in Kokkos, it is for the first tool to load the others.
-        self._path = next(filter(None, map(str.strip, libraries.split(";"))), "")
+        self._path = next(filter(None, map(named_tool, VARIABLES)), "")
         if not self._path:
             raise BackendUnavailable("KOKKOS_TOOLS_LIBS is not set; set it to the path of a Kokkos Tools library")
+        if self._path == library_path("tool"):
+            raise BackendUnavailable("it cannot run beside the kokkos source, as Kokkos takes one tool; choose one")
         if os.sep in self._path and not Path(self._path).is_file():
             raise BackendUnavailable(f"there is no file {self._path}; correct KOKKOS_TOOLS_LIBS")
         self._tool: ToolLibrary | None = None
@@ -54,13 +55,12 @@ class KokkosTools(Backend):
     def init_profile(self) -> None:
         from otelprof.backends._kokkos_library import ToolLibrary
 
-        if _started_in.get(self._path) == forks.count():
-            raise BackendUnavailable(f"{self._path} has been finalized, and cannot start again; keep one session open")
-        if self._path not in _started_in:
+        if _started_in.get(self._path, forks.count()) == forks.count():
             tool = ToolLibrary(self._path)
-            if tool.is_ours:
+            arguments = [sys.executable, *os.environ.get("KOKKOS_TOOLS_ARGS", "").split()]
+            tool.initialize(arguments, was_relayed=self._path in _started_in)
+            if tool.is_relayed:
                 _started_in[self._path] = forks.count()
-            tool.initialize([sys.executable, *os.environ.get("KOKKOS_TOOLS_ARGS", "").split()])
             self._tool = tool
 
     def finalize_profile(self) -> None:

@@ -3,29 +3,21 @@
 import ctypes
 import os
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, c_char_p, c_int, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from typing import Any
 
+from otelprof._kokkos_variables import library_path, put_relay_before
 from otelprof.backends._protocol import BackendUnavailable
 
 _INTERFACE_VERSION = 20240906
-_SETTINGS_BYTES = 256
-_Fence = ctypes.CFUNCTYPE(None, c_uint32)
-
-
-class _Services(ctypes.Structure):
-    _fields_ = (("fence", _Fence), ("padding", c_void_p * 31))
-
-
-# Tools keep this pointer. Python has no device to wait for, so any harmless C function does; a Python one would swallow
-# a Ctrl-C that came while it ran.
-_SERVICES = _Services(ctypes.cast(ctypes.CDLL(None).getpid, _Fence))
+_STARTED, _JOINED, _FINALIZED, _NOT_RELAYED = range(4)  # as in relay.c
 
 
 class ToolLibrary:
     def __init__(self, path: str) -> None:
-        # Whoever loaded it first, a Kokkos in this process as a rule, also starts and finalizes it.
-        self.is_ours = not _is_loaded(path)
+        self.is_relayed = False
+        self._path, self._is_new = path, not _is_loaded(path)
+        self._relay = ctypes.CDLL(library_path("relay"))
         try:
             self._library = ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_GLOBAL)
         except OSError as error:
@@ -40,20 +32,25 @@ class ToolLibrary:
         self.destroy_section = self._function("destroy_profile_section", c_uint32)
         self._create_section = self._function("create_profile_section", c_char_p, POINTER(c_uint32))
 
-    def initialize(self, arguments: Sequence[str]) -> None:
-        if not self.is_ours:
-            return
-        self._function("init_library", c_int, c_uint64, c_uint32, c_void_p)(0, _INTERFACE_VERSION, 0, None)
-        requests = ctypes.create_string_buffer(b"\1", _SETTINGS_BYTES)
-        self._function("request_tool_settings", c_uint32, c_void_p)(1, requests)
-        self._function("provide_tool_programming_interface", c_uint32, _Services)(1, _SERVICES)
-        if len(arguments) > 1:
+    def initialize(self, arguments: Sequence[str], *, was_relayed: bool) -> None:
+        """Starts the tool through the relay, unless it is running. One that Kokkos loaded directly is Kokkos's."""
+        join = self._relay.otelprof_relay_join
+        join.argtypes = c_void_p, c_bool, c_uint64, c_uint32, c_void_p
+        outcome = join(self._library._handle, self._is_new, _INTERFACE_VERSION, 0, None)
+        if outcome == _FINALIZED or (outcome == _NOT_RELAYED and was_relayed):
+            raise BackendUnavailable(f"{self._path} has been finalized, and cannot start again; keep one session open")
+        if outcome == _NOT_RELAYED and self._is_new:
+            raise BackendUnavailable(f"Kokkos is running with another tool than {self._path}; name that one")
+        self.is_relayed = outcome in (_STARTED, _JOINED)
+        if self.is_relayed:
+            put_relay_before(self._path)
+        if outcome == _STARTED and len(arguments) > 1:
             self._argv = (c_char_p * (len(arguments) + 1))(*map(os.fsencode, arguments), None)
             self._function("parse_args", c_int, POINTER(c_char_p))(len(arguments), self._argv)
 
     def finalize(self) -> None:
-        if self.is_ours:
-            self._function("finalize_library")()
+        if self.is_relayed:
+            self._relay.otelprof_relay_leave()
 
     def create_section(self, name: bytes) -> int:
         section = c_uint32()

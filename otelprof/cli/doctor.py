@@ -56,7 +56,7 @@ def _settings(chosen: "Settings") -> Iterator[tuple[str, str, str]]:
         if name == "endpoint":
             value, source = _endpoint_setting()
         else:
-            source = chosen.sources.get(name)
+            source = chosen.origins.get(name)
         yield (
             name,
             "unset" if value is None else str(value),
@@ -76,7 +76,7 @@ def _endpoint_setting() -> tuple[str, str | None]:
 def _profiling(chosen: "Settings") -> Iterator[_Finding]:
     if chosen.enabled:
         yield _Finding(True, "profiling", "on")
-    elif source := chosen.sources.get("enabled"):
+    elif source := chosen.origins.get("enabled"):
         remedy = "Unset it" if source == "OTEL_SDK_DISABLED" else "Set OTELPROF_ENABLE=1"
         yield _Finding(False, "profiling", f"switched off by {source}. {remedy}")
     else:

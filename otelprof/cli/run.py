@@ -27,7 +27,9 @@ _FILTERS = ("regions", "exclude", "groups", "paused")
 
 
 def command(
-    program: Annotated[list[str], typer.Argument(metavar="SCRIPT | -m MODULE | -- COMMAND [ARGUMENTS]...", show_default=False)],
+    program: Annotated[
+        list[str], typer.Argument(metavar="SCRIPT | -m MODULE | -- COMMAND [ARGUMENTS]...", show_default=False)
+    ],
     output: Annotated[
         Path | None,
         typer.Option(
@@ -35,6 +37,10 @@ def command(
             "-o",
             help=f"The trace. Default: OTELPROF_OUTPUT; a collector, if a variable names one; else {DEFAULT_OUTPUT}.",
         ),
+    ] = None,
+    sources: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="Other tools' regions to bring in: kokkos. Default: OTELPROF_SOURCES."),
     ] = None,
 ) -> None:
     """Profile a program and its children, with no session in its code: Python, or any that includes otelprof.h."""
@@ -53,16 +59,17 @@ def command(
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
     # This process is the survivor that adopts the program's spool, however the program ends.
     with TracingSession(
-        output or (None if has_destination else DEFAULT_OUTPUT), enabled=True, service_name=None if has_name else name
+        output or (None if has_destination else DEFAULT_OUTPUT),
+        enabled=True,
+        service_name=None if has_name else name,
+        sources=sources,
     ) as session:
-        status = _wait(
-            _spawn(executable, words, mask)
-        )
-    _say_where(session)
+        status = _wait(_spawn(executable, words, mask))
+    _say_where(session, sources)
     _exit_like(status)
 
 
-def _say_where(session: "TracingSession") -> None:
+def _say_where(session: "TracingSession", sources: str | None) -> None:
     from otelprof.offline._text import plural
 
     sinks = session.stats().sinks
@@ -73,23 +80,25 @@ def _say_where(session: "TracingSession") -> None:
             f"sent {plural(sinks['otlp'].exported, 'span')} to the collector; for a file, put -o FILE before the script"
         )
     elif sinks:
-        _say(f"no span reached {session.filename or 'the collector'}; {_why_nothing(session)}")
+        _say(f"no span reached {session.filename or 'the collector'}; {_why_nothing(session, sources)}")
 
 
-def _why_nothing(session: "TracingSession") -> str:
+def _why_nothing(session: "TracingSession", sources: str | None) -> str:
     """Names the variables that may have left every region out. With none, the program may have no regions."""
     from otelprof.settings import resolve
 
-    settings, filtered = resolve(), session.stats().filtered_by_cause
+    settings, filtered = resolve(sources=sources), session.stats().filtered_by_cause
     # These two are counted, so they are certain. The other filters leave no trace.
-    causes = {"threshold": settings.sources.get("threshold"), "sampling": "OTEL_TRACES_SAMPLER"}
+    causes = {"threshold": settings.origins.get("threshold"), "sampling": "OTEL_TRACES_SAMPLER"}
     if certain := [variable for cause, variable in causes.items() if filtered.get(cause) and variable]:
         return f"every region was left out by {_with_values(certain)}; change or unset that"
-    if likely := [settings.sources[name] for name in _FILTERS if getattr(settings, name)]:
+    if likely := [settings.origins[name] for name in _FILTERS if getattr(settings, name)]:
         return f"no region got past {_with_values(likely)}; change or unset that"
+    if "kokkos" in settings.sources:
+        return "check that the program uses Kokkos, built with Kokkos_ENABLE_LIBDL, and gives it no other tool"
     return (
-        "mark the code with otelprof.ProfilingRegion or otelprof.h, name the regions' groups, if any, in OTELPROF_GROUPS, "
-        "and give the program's own TracingSession, if any, no filename"
+        "mark the code with otelprof.ProfilingRegion or otelprof.h, name the regions' groups, if any, in "
+        "OTELPROF_GROUPS, and give the program's own TracingSession, if any, no filename"
     )
 
 
@@ -129,7 +138,9 @@ def _is_python(path: Path) -> bool:
 
 def _spawn(executable: str, words: list[str], mask: Iterable[int]) -> int:
     try:
-        return os.posix_spawn(executable, words, os.environ, setsigmask=mask, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+        return os.posix_spawn(
+            executable, words, os.environ, setsigmask=mask, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
+        )
     except OSError as error:
         raise OtelprofError(f"cannot run {executable}: {error.strerror}") from None
 

@@ -26,7 +26,7 @@ def plan_from(settings: Settings, default: str | None = None) -> Plan:
     """The plan that the settings ask for. A bad argument raises; a bad variable warns, and gives the default."""
     grouping = settings.perf_auto_group, settings.perf_auto_group_max_size
     if settings.events:
-        source = settings.sources.get("events", "argument")
+        source = settings.origins.get("events", "argument")
         try:
             return parse(settings.events, *grouping, setting="events" if source == "argument" else source)
         except PerfEventsError as error:

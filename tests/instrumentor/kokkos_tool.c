@@ -25,7 +25,7 @@ static void note(const char *call, const char *text) {
 }
 
 void kokkosp_init_library(int sequence, uint64_t version, uint32_t devices, void *infos) {
-    REQUIRE(state == LOADED && sequence == 0 && version >= 20211015 && devices == 0);
+    REQUIRE(state == LOADED && sequence == 0 && version >= 20210225 && devices == 0);
     state = RUNNING;
     note("init", "");
 }
@@ -52,6 +52,7 @@ void kokkosp_push_profile_region(const char *name) {
 
 void kokkosp_pop_profile_region(void) { REQUIRE(depth-- > 0); note("pop", ""); }
 void kokkosp_profile_event(const char *name) { note("event", name); }
+void kokkosp_begin_parallel_reduce(const char *name, uint32_t device, uint64_t *id) { note("kernel", name); }
 
 void kokkosp_create_profile_section(const char *name, uint32_t *id) {
     REQUIRE(section_count < CAPACITY);

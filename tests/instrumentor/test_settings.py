@@ -70,6 +70,7 @@ BAD = [
     ("threshold", "5m"),
     ("perf_auto_group_max_size", "0"),
     ("kernel", "everything"),
+    ("sources", "raja"),
     ("close_timeout", "inf"),
 ]
 

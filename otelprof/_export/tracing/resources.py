@@ -27,7 +27,7 @@ def build_resource(
     for layer in (Resource.create() if has_detectors else OTELResourceDetector().detect(), *given):
         if layer is not None:
             resource = resource.merge(_without_placeholder_name(layer))
-    if settings.service_name and settings.sources.get("service_name") != "OTEL_SERVICE_NAME":
+    if settings.service_name and settings.origins.get("service_name") != "OTEL_SERVICE_NAME":
         resource = resource.merge(Resource({"service.name": settings.service_name}))
     return resource.merge(_this_process())
 
