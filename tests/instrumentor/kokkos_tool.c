@@ -60,6 +60,10 @@ void kokkosp_create_profile_section(const char *name, uint32_t *id) {
     REQUIRE(snprintf(sections[*id].name, CAPACITY, "%s", name) < CAPACITY);
 }
 
-void kokkosp_start_profile_section(uint32_t id) { REQUIRE(!sections[id].is_running++); note("start", sections[id].name); }
+void kokkosp_start_profile_section(uint32_t id) {
+    REQUIRE(!sections[id].is_running++);
+    note("start", sections[id].name);
+}
+
 void kokkosp_stop_profile_section(uint32_t id) { REQUIRE(sections[id].is_running--); note("stop", sections[id].name); }
 void kokkosp_destroy_profile_section(uint32_t id) { *sections[id].name = 0; }

@@ -4,7 +4,7 @@
 
 namespace profiling = Kokkos::Profiling;
 
-static Kokkos::View<double *> kept;
+static Kokkos::View<double *> *kept;
 
 extern "C" {
 
@@ -13,8 +13,8 @@ void finalize() { Kokkos::finalize(); }
 void finalize_after_python() { std::atexit(finalize); }
 void push(const char *name) { profiling::pushRegion(name); }
 void pop() { profiling::popRegion(); }
-void release() { kept = {}; }
-void keep(int count) { kept = Kokkos::View<double *>(Kokkos::ViewAllocateWithoutInitializing("kept"), count); }
+void release() { delete kept; }
+void keep(int count) { kept = new Kokkos::View<double *>(Kokkos::ViewAllocateWithoutInitializing("kept"), count); }
 
 int sum() {
     int total = 0;

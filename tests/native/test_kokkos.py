@@ -251,8 +251,9 @@ def test_a_gpus_work_is_waited_for_inside_its_span(tmp_path):
             tool.kokkosp_begin_deep_copy(Space(b"Cuda"), b"to", None, Space(b"Host"), b"from", None, ctypes.c_uint64(8))
             tool.kokkosp_end_deep_copy()
             tool.kokkosp_pop_profile_region()
-            tool.kokkosp_allocate_data(Space(b"Cuda"), b"a", None, ctypes.c_uint64(1 << 35))
-            tool.kokkosp_allocate_data(Space(b"Host"), b"b", None, ctypes.c_uint64(16))
+            tool.kokkosp_allocate_data(Space(b"Cuda"), b"a", ctypes.c_void_p(64), ctypes.c_uint64(1 << 35))
+            tool.kokkosp_allocate_data(Space(b"Host"), b"b", ctypes.c_void_p(64), ctypes.c_uint64(16))
+            tool.kokkosp_deallocate_data(Space(b"Host"), b"older", ctypes.c_void_p(128), ctypes.c_uint64(8))
         kernel(b"after the session", 2)
         assert (requests.value, len(fences)) == (b"", 4)
     """
@@ -265,7 +266,7 @@ def test_a_gpus_work_is_waited_for_inside_its_span(tmp_path):
         "Kokkos::deep_copy": (1, None),
     }
     counters = {counter.name: counter.values for counter in load(tmp_path / "run.otlp").counters}
-    assert counters == {"kokkos.memory.Cuda": [1 << 35], "kokkos.memory.Host": [16]}
+    assert counters == {"kokkos.memory.Cuda": [1 << 35], "kokkos.memory.Host": [16, 16]}
 
 
 @pytest.mark.parametrize("is_mpirun_outside", [True, False])

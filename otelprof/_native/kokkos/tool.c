@@ -1,5 +1,6 @@
 /* otelprof as a Kokkos tool: Kokkos loads this library, and its calls become calls of otelprof.h. */
 #include <pthread.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,7 @@ typedef struct Section {
 typedef struct Memory {
     char counter[sizeof MEMORY_PREFIX + sizeof(Space)];
     uint64_t bytes;
+    void *addresses; /* a tree of those that are counted: Kokkos allocates some scratch before it loads its tool */
 } Memory;
 
 /* By the top byte of a device id. Host threads have done their work when the launch returns. */
@@ -181,31 +183,38 @@ EXPORTED void kokkosp_destroy_profile_section(uint32_t id) {
     change_section(id, false, true);
 }
 
+static int compare_addresses(const void *left, const void *right) {
+    return ((uintptr_t)left > (uintptr_t)right) - ((uintptr_t)left < (uintptr_t)right);
+}
+
 /* The count is kept while nothing records too. A sample is taken under the mutex, so that the last is the latest. */
-static void change_memory(Space *space, uint64_t added, uint64_t removed) {
+static void change_memory(Space *space, const void *data, uint64_t bytes, bool is_freed) {
     space->name[sizeof space->name - 1] = 0;
     pthread_mutex_lock(&mutex);
     for (Memory *memory = memories; memory < memories + MAX_SPACES; memory++) {
         if (!*memory->counter)
             snprintf(memory->counter, sizeof memory->counter, MEMORY_PREFIX "%s", space->name);
-        if (strcmp(memory->counter + strlen(MEMORY_PREFIX), space->name) == 0) {
-            memory->bytes = memory->bytes + added > removed ? memory->bytes + added - removed : 0;
-            if (is_on())
-                otelprof_counter(memory->counter, (double)memory->bytes);
-            break;
-        }
+        if (strcmp(memory->counter + strlen(MEMORY_PREFIX), space->name))
+            continue;
+        if (!is_freed && tsearch(data, &memory->addresses, compare_addresses))
+            memory->bytes += bytes;
+        else if (is_freed && tdelete(data, &memory->addresses, compare_addresses))
+            memory->bytes -= bytes < memory->bytes ? bytes : memory->bytes;
+        if (is_on())
+            otelprof_counter(memory->counter, (double)memory->bytes);
+        break;
     }
     pthread_mutex_unlock(&mutex);
 }
 
 EXPORTED void kokkosp_allocate_data(Space space, const char *label, const void *data, uint64_t bytes) {
-    (void)label, (void)data;
-    change_memory(&space, bytes, 0);
+    (void)label;
+    change_memory(&space, data, bytes, false);
 }
 
 EXPORTED void kokkosp_deallocate_data(Space space, const char *label, const void *data, uint64_t bytes) {
-    (void)label, (void)data;
-    change_memory(&space, 0, bytes);
+    (void)label;
+    change_memory(&space, data, bytes, true);
 }
 
 EXPORTED void kokkosp_init_library(int sequence, uint64_t version, uint32_t device_count, void *device_list) {
@@ -239,7 +248,13 @@ EXPORTED void otelprof_kokkos_switch(bool should_record) {
     pthread_mutex_unlock(&mutex);
 }
 
+/* If another thread was changing the tables, the child starts with empty ones. */
 static void after_fork_in_child(void) {
+    if (pthread_mutex_trylock(&mutex)) {
+        sections = NULL;
+        section_capacity = first_free_section = 0;
+        memset(memories, 0, sizeof memories);
+    }
     pthread_mutex_init(&mutex, NULL);
 }
 
