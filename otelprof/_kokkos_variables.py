@@ -3,9 +3,10 @@
 import os
 from importlib.util import find_spec
 
+from otelprof.settings import RELAYED_VARIABLE
+
 # Kokkos reads the first from 3.7 on, and the second before that. If both are set, they must be equal.
 VARIABLES = ("KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY")
-RELAYED_VARIABLE = "OTELPROF_KOKKOS_TOOL"  # the user's tool, while the relay stands in its place
 
 
 def library_path(name: str) -> str:

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 
 from otelprof import _durations, _notices
 from otelprof._errors import OtelprofError
-from otelprof._kokkos_variables import RELAYED_VARIABLE
 
 __all__ = ["SettingError"]
 
@@ -21,6 +20,7 @@ RUN_VARIABLE = "OTELPROF_RUN"
 PARENT_VARIABLE = "OTELPROF_PARENT"
 NATIVE_VARIABLE = "OTELPROF_NATIVE"
 LIBRARY_VARIABLE = "OTELPROF_LIBRARY"
+RELAYED_VARIABLE = "OTELPROF_KOKKOS_TOOL"  # the user's Kokkos tool, while the relay stands in its place
 TRACE_SUFFIXES = (".otlp", ".pftrace", ".perfetto-trace", ".json", ".jsonl")
 
 _BOOLEANS = dict.fromkeys(("1", "t", "true", "y", "yes", "on"), True) | dict.fromkeys(
