@@ -61,7 +61,7 @@ class Delivery:
         has_begun.wait(_THREAD_SECONDS)  # it needs the GIL once, and the program may never let go of that again
 
     def tick(self) -> None:
-        """Answers other processes' requests to flush; and, in the leader, follows native processes and adopts the dead."""
+        """Answers other processes' requests to flush. The leader also follows native processes, and adopts the dead."""
         if self._flushes_seen != (requests := self._ring.spool.flush_requests):
             self._flushes_seen = requests
             for sender in self._senders:
@@ -205,9 +205,8 @@ class Delivery:
             self.output.close()
 
     def after_fork_in_child(self) -> None:
-        others = [*self._adoptions.claims, *self._adoptions.followers.values()] if self._adoptions else []
-        sent = [ring for sender in self._senders for ring in sender.adopted]
-        for ring in (self._ring, *sent, *(each.ring for each in others)):
+        followed = [follower.ring for follower in self._adoptions.followers.values()] if self._adoptions else []
+        for ring in (self._ring, *followed, *(ring for sender in self._senders for ring in sender.adopted)):
             ring.spool.blank()
 
     def describe_losses(self, totals: Totals, already_told: Mapping[str, int]) -> str | None:
