@@ -57,6 +57,7 @@ $(VENV)/.built: $(VENV)/.installed setup.py $(NATIVE)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
-$(VENV)/.dev: requirements-dev.txt | $(BIN)/python
+$(VENV)/.dev: requirements-dev.txt requirements-no-deps.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps --requirement requirements-no-deps.txt
 	touch $@

@@ -103,7 +103,15 @@ class SpanInternals:
     _instrumentation_scope = property(attrgetter("instrumentation_scope"))
     _instrumentation_info = property(attrgetter("_tracer.instrumentation_info"))
     _limits = property(attrgetter("_tracer._span_limits"))
+    _span_processor, _sampler = (property(attrgetter(f"_tracer.{name}")) for name in ("span_processor", "sampler"))
+    _lock = property(lambda span: vars(span).setdefault("_lock", threading.Lock()))
     _type_value = None
+
+
+class AttributesInternals:
+    """For a compiled span's attributes: processors reach through the SDK's container to change those of any span."""
+
+    _dict = property(lambda attributes: attributes)
 
 
 def scope_of(tracer: "Tracer") -> "InstrumentationScope":

@@ -206,10 +206,13 @@ cdef int leave(Span span) except -1:
 
 
 cdef int reset(Span span) except -1:
-    """As `leave`, but it also discards whatever was attached since and is still there, as the API's `detach` does."""
-    if _span_in(_peek()) is span or span.task != running_context():
+    """As the API's `detach`: it also discards whatever was attached since, and in another task it changes nothing."""
+    if span.task == running_context():
+        if _span_in(_peek()) is span:
+            return leave(span)
+        _restore(span, _live(span.outer_span))
+    elif collecting_thread == PyThreadState_Get():  # it only seems another, as finalizers have a copy of the context
         return leave(span)
-    _restore(span, _live(span.outer_span))
     span.marks &= ~IS_ENTERED
     span.outer_span = span.outer_context = None
     return 0
@@ -224,7 +227,9 @@ cdef int _restore(Span span, outer_span) except -1:
 cdef bint _is_only_hidden(Span span, current) noexcept:
     """Returns whether every span in front of this one was exited elsewhere, or is in a paused generator."""
     while current is not span:
-        if not isinstance(current, Span) or ((<Span>current).frame == span.frame and not _is_abandoned(current)):
+        if not isinstance(current, Span):
+            return False
+        if ((<Span>current).scope or (<Span>current).frame == span.frame) and not _is_abandoned(current):
             return False
         current = _outer_of(<Span>current)
     return True

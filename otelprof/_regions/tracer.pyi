@@ -10,6 +10,7 @@ class Rules:
         dropped: type[LibrarySpan],
         sdk_tracer: type,
         processors: str,
+        own_processor: type,
         make_readable: Callable[[Any], object],
     ) -> None: ...
 

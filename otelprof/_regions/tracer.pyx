@@ -4,16 +4,18 @@ They differ from regions in what the SDK promises of them. No filter, pause or t
 the sampler decides each, and one that is thrown away without an end is never exported.
 """
 
+from functools import partial
+
 from opentelemetry import trace
-from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode
+from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceState
 
 cimport cython
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
 from otelprof._regions.attributes cimport clean_name, clean_text
-from otelprof._regions.context cimport live_span, live_span_in, make_current, reset
+from otelprof._regions.context cimport leave, live_span, live_span_in, make_current, reset
 from otelprof._regions.parents cimport follow_context, follow_native, follow_span, set_trace_state
 from otelprof._regions.recorder cimport Process, Recorder, current_recorder
 from otelprof._regions.span cimport (
@@ -47,22 +49,24 @@ cdef class Rules:
 
     `recording` and `dropped` are the subclasses of LibrarySpan to make. `sdk_tracer` is the class that takes over
     whatever is not compiled, and `processors` names the attribute in which the SDK keeps a provider's processors.
+    One of the class `own_processor` has no need to hear of a sampled span.
     """
 
     cdef object recording, dropped, sdk_tracer, make_readable
+    cdef object own_processor
     cdef str processors
 
-    def __init__(self, *, recording, dropped, sdk_tracer, str processors, make_readable):
+    def __init__(self, *, recording, dropped, sdk_tracer, str processors, own_processor, make_readable):
         self.recording, self.dropped, self.sdk_tracer = recording, dropped, sdk_tracer
-        self.processors, self.make_readable = processors, make_readable
+        self.processors, self.own_processor, self.make_readable = processors, own_processor, make_readable
 
 
 cdef class LibrarySpan(Span):
     """A span that a Tracer made."""
 
     cdef Tracer tracer
-    cdef object foreign_parent  # the SpanContext of a parent that is not compiled
-    cdef object ending_time  # while processors are told that it is ending
+    cdef object foreign_parent  # the parent's SpanContext, if that cannot be told from this span's own
+    cdef object ending_time  # what processors are told, even if a session that closed has ended it before
     cdef bint records_exception, sets_status
     cdef bint was_ended  # by its user; a session that closes ends it too, but tells no processor
 
@@ -79,7 +83,7 @@ cdef class LibrarySpan(Span):
 
     @property
     def end_time(self):
-        return self.region.end if self.state == ENDED else self.ending_time
+        return self.region.end if self.state == ENDED and self.ending_time is None else self.ending_time
 
     @property
     def parent(self):
@@ -98,6 +102,7 @@ cdef class Tracer:
 
     cdef dict variables
     cdef tuple usual
+    cdef Py_ssize_t variable_count  # more than these, and someone may have wrapped `start_span`
     cdef Rules rules
     cdef object scope
     cdef uint64_t known_scope  # a recorder's number << 32 | the scope's blob there; one word, for want of a GIL
@@ -105,13 +110,13 @@ cdef class Tracer:
 
     def _compile(self, Rules rules not None, dict usual not None):
         self.variables, self.rules, self.usual = vars(self), rules, tuple(usual.items())
-        self.scope = self.instrumentation_scope
+        self.scope, self.variable_count = self.instrumentation_scope, len(self.variables)
 
     def start_span(
         self, name, context=None, kind=INTERNAL, attributes=None, links=NOTHING, start_time=None,
         record_exception=True, set_status_on_exception=True, **others,
     ):
-        span = None if others else _start(self, name, context, kind, attributes, links, start_time)
+        cdef LibrarySpan span = None if others else _start(self, name, context, kind, attributes, links, start_time)
         if span is not None:
             span.records_exception, span.sets_status = record_exception, set_status_on_exception
             return span
@@ -133,6 +138,7 @@ cdef class Tracer:
 
 @cython.final
 @cython.freelist(16)
+@cython.no_gc_clear
 cdef class Activation:
     """What `start_as_current_span` returns: a context manager for one use, or a decorator."""
 
@@ -145,14 +151,18 @@ cdef class Activation:
 
     def __enter__(self):
         cdef LibrarySpan span = None
-        if self.others is None:
+        if self.span is not None or self.sdk_activation is not None:
+            raise RuntimeError("this context manager is already entered; call start_as_current_span for each span")
+        if self.others is None and len(self.tracer.variables) == self.tracer.variable_count:
             span = _start(self.tracer, self.name, self.context, self.kind, self.attributes, self.links, self.start_time)
         if span is None:
-            self.sdk_activation = self.tracer.rules.sdk_tracer.start_as_current_span(
-                self.tracer, self.name, self.context, self.kind, self.attributes, self.links, self.start_time,
-                self.records_exception, self.sets_status, self.ends, **(self.others or {}),
-            )
-            return self.sdk_activation.__enter__()
+            if self.tracer._successor is None:
+                activation = self._through(partial(self.tracer.rules.sdk_tracer.start_as_current_span, self.tracer))
+            else:
+                activation = self._through(self.tracer._successor.start_as_current_span)
+            entered = activation.__enter__()
+            self.sdk_activation = activation
+            return entered
         span.records_exception, span.sets_status = self.records_exception, self.sets_status
         self.span = span
         with cython.critical_section(span):
@@ -177,12 +187,28 @@ cdef class Activation:
                 _end(span, None)
         return False
 
+    def __dealloc__(self):
+        # The SDK's is a generator, which ends its span when it is thrown away.
+        if self.span is not None:
+            with cython.critical_section(self.span):
+                leave(self.span)
+            if self.ends and self.span.state == OPEN:
+                _end(self.span, None)
+
     def __call__(self, function):
         return decorate(self._again, function)
 
     def _again(self):
-        return Tracer.start_as_current_span(
-            self.tracer, self.name, self.context, self.kind, self.attributes, self.links, self.start_time,
+        cdef Activation made = Activation.__new__(Activation)
+        made.tracer, made.name, made.context, made.kind = self.tracer, self.name, self.context, self.kind
+        made.attributes, made.links, made.start_time = self.attributes, self.links, self.start_time
+        made.records_exception, made.sets_status = self.records_exception, self.sets_status
+        made.ends, made.others = self.ends, self.others
+        return made
+
+    cdef _through(self, start_as_current_span):
+        return start_as_current_span(
+            self.name, self.context, self.kind, self.attributes, self.links, self.start_time,
             self.records_exception, self.sets_status, self.ends, **(self.others or {}),
         )
 
@@ -211,7 +237,7 @@ cdef LibrarySpan _start(Tracer tracer, name, context, kind, attributes, links, s
     if not _place(span, recorder, context):
         return None
     cdef bint is_recording
-    sampler, sampler_attributes = tracer.variables["sampler"], None
+    sampler = tracer.variables["sampler"]
     if sampler is recorder.standard_sampler:
         if not (span.region.parent_id and recorder.follows_remote):
             _set_sampled(span, not recorder.has_ratio or span.region.trace_low < recorder.ratio)
@@ -219,7 +245,10 @@ cdef LibrarySpan _start(Tracer tracer, name, context, kind, attributes, links, s
     else:
         trace_id = <object>span.region.trace_high << 64 | span.region.trace_low
         result = sampler.should_sample(context, trace_id, name, kind, attributes, links or ())
-        is_recording, sampler_attributes = result.decision.is_recording(), result.attributes
+        is_recording = result.decision.is_recording()
+        if is_recording and result.attributes:
+            attributes = {**attributes, **result.attributes} if attributes else result.attributes
+        span.foreign_parent = span.parent  # before its flags and trace state become the span's own
         _set_sampled(span, result.decision.is_sampled())
         set_trace_state(span, trace.DEFAULT_TRACE_STATE if result.trace_state is None else result.trace_state)
     if not is_recording:
@@ -227,15 +256,13 @@ cdef LibrarySpan _start(Tracer tracer, name, context, kind, attributes, links, s
 
     if attributes is not None and attributes:
         set_values(span, attributes)
-    if sampler_attributes is not None and sampler_attributes is not attributes and sampler_attributes:
-        set_values(span, sampler_attributes)
     if start_time is not None:
         span.epoch_offset = _wall_clock_ns() - monotonic_ns()  # the caller read that clock, so its end must too
     if not enlist_in_scope(span, time_or_now(span, start_time)):
         return _as_dropped(span)
     if links is not NOTHING and links:
         for link in links:
-            if link:
+            if link and link.context:
                 span.add_link(link.context, link.attributes)
     if recorder.on_start is not None or _has_added_processors(tracer):
         tracer.variables["span_processor"].on_start(span, parent_context=context)
@@ -265,7 +292,7 @@ cdef inline bint _place(LibrarySpan span, Recorder recorder, context) except -1:
         return True
     if parent is not None and (type(parent) is NonRecordingSpan or isinstance(parent, trace.Span)):
         origin = parent.get_span_context()
-        if origin is not None and not isinstance(origin, SpanContext):
+        if origin is not None and not (isinstance(origin, SpanContext) and type(origin[4]) is TraceState):
             return False
         if origin is not None and follow_context(span, origin):
             span.foreign_parent = origin
@@ -275,8 +302,12 @@ cdef inline bint _place(LibrarySpan span, Recorder recorder, context) except -1:
     return True
 
 
-cdef inline void _set_sampled(Span span, bint is_sampled) noexcept:
-    span.trace_flags = span.trace_flags & ~SAMPLED | (SAMPLED if is_sampled else 0)
+cdef inline int _set_sampled(LibrarySpan span, bint is_sampled) except -1:
+    if (SAMPLED if is_sampled else 0) != span.trace_flags & SAMPLED:
+        if span.region.parent_id:
+            span.foreign_parent = span.parent
+        span.trace_flags ^= SAMPLED
+    return 0
 
 
 cdef LibrarySpan _as_dropped(LibrarySpan span):
@@ -289,8 +320,11 @@ cdef LibrarySpan _as_dropped(LibrarySpan span):
 
 
 cdef inline bint _has_added_processors(Tracer tracer) except -1:
-    """The provider's first processor is otelprof's own."""
-    return len(getattr(tracer.variables["span_processor"], tracer.rules.processors)) > 1
+    """Programs also replace the provider's processors, so one alone may not be ours."""
+    found = getattr(tracer.variables["span_processor"], tracer.rules.processors, None)
+    if type(found) is not tuple or len(<tuple>found) != 1:
+        return True
+    return not PyObject_TypeCheck((<tuple>found)[0], <PyTypeObject*>tracer.rules.own_processor)
 
 
 cdef inline int64_t _wall_clock_ns() noexcept:

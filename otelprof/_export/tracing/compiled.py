@@ -1,6 +1,6 @@
 """Makes the compiled tracer and spans instances of the SDK's classes, and gives them what only the SDK has."""
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, cast
 
 from opentelemetry import trace
@@ -8,6 +8,7 @@ from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
+from otelprof import _notices
 from otelprof._export import sdk_internals
 from otelprof._regions import span as compiled_spans
 from otelprof._regions import tracer as compiled
@@ -23,7 +24,15 @@ class Snapshot(sdk.ReadableSpan):
     dropped_attributes = dropped_events = dropped_links = 0
 
 
-class _LiveAttributes(MutableMapping[str, Any]):
+class OwnProcessor:
+    """Marks the provider's own processor. While that is the only one, a sampled span is written with no call to it."""
+
+
+class _CopiedAttributes(dict[str, Any], sdk_internals.AttributesInternals):
+    pass
+
+
+class _LiveAttributes(MutableMapping[str, Any], sdk_internals.AttributesInternals):
     """What the SDK's spans keep in `_attributes`, which processors change to rename or redact."""
 
     def __init__(self, span: Any) -> None:
@@ -49,11 +58,33 @@ class _LiveAttributes(MutableMapping[str, Any]):
 
 
 class _Span(compiled.LibrarySpan, sdk_internals.SpanInternals, sdk.Span):  # type: ignore[misc]
-    _attributes = property(_LiveAttributes)
+    group = None  # a region's is read-only; here the name is the program's to use
+
+    @property
+    def _attributes(self) -> _LiveAttributes:  # type: ignore[override]
+        return _LiveAttributes(self)
+
+    @_attributes.setter
+    def _attributes(self, attributes: Mapping[str, Any] | None) -> None:
+        replacements = dict(attributes or {})
+        for key in self.attributes:
+            self._remove_attribute(key)
+        self.set_attributes(replacements)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        try:
+            super().__setattr__(name, value)
+        except AttributeError:
+            if not name.startswith("_"):
+                raise
+            _notices.warn(f"a compiled span's {name} cannot be changed; set a TracerProvider of your own to do that")
 
 
 class _DroppedSpan(compiled.LibrarySpan, sdk_internals.SpanInternals, trace.NonRecordingSpan):
-    pass
+    group = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return trace.NonRecordingSpan, (self.get_span_context(),)
 
 
 class Tracer(compiled.Tracer, sdk.Tracer):
@@ -98,7 +129,7 @@ def take_snapshot(span: Any) -> Snapshot:
     names = "name", "context", "parent", "resource", "events", "links", "kind", "status", "start_time", "end_time"
     snapshot = Snapshot(
         **{name: getattr(span, name) for name in names},
-        attributes=dict(span.attributes),
+        attributes=_CopiedAttributes(span.attributes),
         instrumentation_scope=span.instrumentation_scope,
         instrumentation_info=span._tracer.instrumentation_info if isinstance(span, compiled.LibrarySpan) else None,
     )
@@ -117,6 +148,7 @@ _RULES = compiled.Rules(
     dropped=_DroppedSpan,
     sdk_tracer=sdk.Tracer,
     processors=sdk_internals.PROCESSORS_ATTRIBUTE,
+    own_processor=OwnProcessor,
     make_readable=take_snapshot,
 )
 sdk.Span.register(ProfilingRegion)

@@ -13,7 +13,7 @@ from opentelemetry.util.types import AttributeValue
 from otelprof._export import sdk_internals
 from otelprof._export.current import current_pipeline
 from otelprof._export.tracing import resources
-from otelprof._export.tracing.compiled import Snapshot, use_resource
+from otelprof._export.tracing.compiled import OwnProcessor, Snapshot, use_resource
 from otelprof._export.tracing.limits import limits_from_environment
 from otelprof._export.tracing.processors import Processors, ProcessorSink
 from otelprof._export.tracing.provider import SharedProvider
@@ -136,7 +136,7 @@ class _Tap(SpanProcessor):
             recorder.sdk_span_ended(span, self.copy_only)
 
 
-class _Feed(_Tap):
+class _Feed(_Tap, OwnProcessor):
     """On our provider: its spans go wherever regions go. Compiled ones get there by themselves."""
 
     copy_only = False
