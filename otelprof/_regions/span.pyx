@@ -148,7 +148,10 @@ cdef class Span:
             return
         described = describe_exception(exception)
         described["exception.escaped"] = clean_text(escaped)
-        update_clean(described, attributes, INT64_MAX, INT64_MAX)
+        if type(attributes) is dict:
+            described.update(attributes)  # the event cleans them, and counts those that it drops
+        else:
+            update_clean(described, attributes, INT64_MAX, INT64_MAX)
         self.add_event("exception", described, timestamp)
 
     @cython.critical_section

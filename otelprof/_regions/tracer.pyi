@@ -17,6 +17,7 @@ class Rules:
 class LibrarySpan:
     @property
     def _tracer(self) -> Any: ...
+    def _remove_attribute(self, key: str) -> None: ...
 
 class Tracer:
     _successor: Any

@@ -61,7 +61,7 @@ class _Span(compiled.LibrarySpan, sdk_internals.SpanInternals, sdk.Span):  # typ
     group = None  # a region's is read-only; here the name is the program's to use
 
     @property
-    def _attributes(self) -> _LiveAttributes:  # type: ignore[override]
+    def _attributes(self) -> _LiveAttributes:
         return _LiveAttributes(self)
 
     @_attributes.setter
