@@ -8,13 +8,17 @@ from collections.abc import Mapping, Sequence
 
 from cpython.dict cimport PyDict_Next
 from cpython.exc cimport PyErr_Clear
+from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from otelprof._spool.wire cimport (
-    SPAN_ATTRIBUTES, SPAN_NAME, Buffer, buffer_init, close_message, open_message, put_bytes, put_fixed64, put_varint,
-    take_bytes,
+    DELIMITED, DOUBLE_VALUE, FIXED64, INT_VALUE, KEY, SPAN_ATTRIBUTES, SPAN_NAME, STRING_VALUE, VALUE, Buffer,
+    buffer_init, close_message, has_room, open_message, put_bytes, put_fixed64, put_varint, take_bytes, write_varint,
+    write_word,
 )
 
 from otelprof import _notices
@@ -24,6 +28,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     MAX_NAME_LENGTH = 65536
+    MAX_SHORT_BYTES = 110
     MAX_DEPTH = 16
     MAX_ITEMS = 100000
 
@@ -190,7 +195,39 @@ cdef void _put_value(Buffer* out, uint32_t field, value) noexcept:
     close_message(out, start)
 
 
+cdef inline bint _put_short_attribute(Buffer* out, uint32_t field, str key, value) noexcept:
+    """Encodes the usual attribute in one pass: short ASCII or a number, so that each length is a byte."""
+    cdef size_t key_size = PyUnicode_GET_LENGTH(key), size = 0
+    cdef double number
+    cdef int overflow
+    if type(value) is str and PyUnicode_IS_ASCII(value):
+        size = PyUnicode_GET_LENGTH(value)
+    elif type(value) is not int and type(value) is not float:
+        return False
+    if key_size + size > MAX_SHORT_BYTES or not PyUnicode_IS_ASCII(key) or not has_room(out, 130):
+        return False
+    cdef char* start = out.data + out.size
+    cdef char* any_value = start + 6 + key_size
+    cdef char* end
+    memcpy(start + 4, PyUnicode_DATA(key), key_size)
+    if type(value) is str:
+        any_value[0], any_value[1] = STRING_VALUE << 3 | DELIMITED, size
+        end = <char*>memcpy(any_value + 2, PyUnicode_DATA(value), size) + size
+    elif type(value) is int:
+        any_value[0] = INT_VALUE << 3
+        end = write_varint(any_value + 1, <uint64_t>PyLong_AsLongLongAndOverflow(value, &overflow))
+    else:
+        number, any_value[0] = PyFloat_AS_DOUBLE(value), DOUBLE_VALUE << 3 | FIXED64
+        end = write_word(any_value + 1, (<uint64_t*>&number)[0])
+    start[0], start[1], start[2], start[3] = field << 3 | DELIMITED, end - start - 2, KEY << 3 | DELIMITED, key_size
+    any_value[-2], any_value[-1] = VALUE << 3 | DELIMITED, end - any_value
+    out.size = end - out.data
+    return True
+
+
 cdef void put_attribute(Buffer* out, uint32_t field, str key, value) noexcept:
+    if _put_short_attribute(out, field, key, value):
+        return
     cdef size_t start = open_message(out, field)
     put_text(out, 1, key)
     _put_value(out, 2, value)

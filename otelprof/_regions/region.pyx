@@ -252,18 +252,12 @@ cdef list _listed(links):
 
 
 cdef inline ProfilingRegion _enter(ProfilingRegion region):
-    if not IS_FREE_THREADED:
-        return _enter_alone(region)
     with cython.critical_section(region):
-        return _enter_alone(region)
-
-
-cdef inline ProfilingRegion _enter_alone(ProfilingRegion region):
-    if region.state != NEW:
-        return _enter_again(region)
-    region.frame = running_frame()
-    if _begin(region):
-        make_current(region)
+        if region.state != NEW:
+            return _enter_again(region)
+        region.frame = running_frame()
+        if _begin(region):
+            make_current(region)
     return region
 
 
@@ -280,31 +274,29 @@ cdef ProfilingRegion _enter_again(ProfilingRegion region):
 
 
 cdef inline int _exit(Span region, exception) except -1:
-    if region.extras is not None:
-        with cython.critical_section(region):
-            reentry = take_reentry(region, running_frame())
-        region = reentry
-    if not IS_FREE_THREADED:
-        return _exit_alone(region, exception)
+    if region.extras is None:
+        return _end(region, exception)
     with cython.critical_section(region):
-        return _exit_alone(region, exception)
+        reentry = take_reentry(region, running_frame())
+    return _end(reentry, exception)
 
 
-cdef inline int _exit_alone(Span region, exception) except -1:
+cdef inline int _end(Span region, exception) except -1:
     cdef int64_t now
-    try:
-        if region.state == OPEN:
-            now = monotonic_ns()
-            try:
-                if exception is not None:
-                    note_exception(region, exception)
-            finally:
-                finish(region, now + region.epoch_offset)
-        elif region.state == INERT:
-            region.frame = NULL  # a later frame may have the same address
-    finally:
-        if region.marks & IS_ENTERED:
-            leave(region)
+    with cython.critical_section(region):
+        try:
+            if region.state == OPEN:
+                now = monotonic_ns()
+                try:
+                    if exception is not None:
+                        note_exception(region, exception)
+                finally:
+                    finish(region, now + region.epoch_offset)
+            elif region.state == INERT:
+                region.frame = NULL  # a later frame may have the same address
+        finally:
+            if region.marks & IS_ENTERED:
+                leave(region)
     _keep_for_reuse(region)
     return 0
 
@@ -315,7 +307,7 @@ cdef inline void _keep_for_reuse(Span region) noexcept:
     Its `with` still holds it, so `_new_region` checks that nobody does before it is used again.
     """
     global spare_count
-    if IS_FREE_THREADED or region.marks & ~MAY_SUSPEND or region.outer_span is not None:
+    if IS_FREE_THREADED or region.marks & ~MAY_SUSPEND or region.outer_span is not None or has_variables(region):
         return
     if spare_count < SPARE_REGIONS and _is_acyclic(<PyObject*>region):
         Py_INCREF(region)
@@ -349,7 +341,6 @@ cdef int _is_acyclic(PyObject* region) noexcept:
         type(<object>region) is ProfilingRegion
         and (<Span>region).attributes_given is None
         and (<Span>region).extras is None
-        and not has_variables(<Span>region)
         and (type((<Span>region).name_given) is str or type((<Span>region).name_given) is Source)
         and ((<Span>region).group_given is None or type((<Span>region).group_given) is str)
     )

@@ -4,14 +4,18 @@ They differ from regions in what the SDK promises of them. No filter, pause or t
 the sampler decides each, and one that is thrown away without an end is never exported.
 """
 
+import sys
+
 from opentelemetry import trace
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode
 
 cimport cython
-from cpython.object cimport PyObject
+from cpython.dict cimport PyDict_Next
+from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
+from otelprof._guest.cpython cimport IS_FREE_THREADED
 from otelprof._regions.attributes cimport clean_name, clean_text
 from otelprof._regions.context cimport live_span, live_span_in, make_current, reset
 from otelprof._regions.parents cimport follow_context, follow_native, follow_span, set_trace_state
@@ -20,7 +24,7 @@ from otelprof._regions.span cimport (
     ENDED, OPEN, RANDOM_TRACE_ID, SAMPLED, Span, enlist_in_scope, finish, has_variables, keep_after_all, set_values,
     time_or_now,
 )
-from otelprof._spool.core cimport next_id
+from otelprof._spool.core cimport next_id, note_alive
 from otelprof._spool.layout cimport SPAN_KIND_SHIFT, monotonic_ns
 
 from otelprof._regions import recorder as recorder_module
@@ -34,6 +38,11 @@ cdef extern from "Python.h":
     """
     object new_instance(object)
     PyObject* no_arguments
+
+cdef extern from "bound.h":
+    int quicken(
+        PyTypeObject*, const char* name, object (*)(object, object), Py_ssize_t arguments, int (*)(PyObject*) noexcept
+    ) except -1
 
 cdef Process process = recorder_module.process
 cdef tuple KINDS = tuple(SpanKind), NOTHING = ()
@@ -55,6 +64,28 @@ cdef class Rules:
     def __init__(self, *, recording, dropped, sdk_tracer, str processors, make_readable):
         self.recording, self.dropped, self.sdk_tracer = recording, dropped, sdk_tracer
         self.processors, self.make_readable = processors, make_readable
+
+
+@cython.final
+cdef class Variable:
+    """One of an object's variables. Looking where it last was costs a third of a lookup."""
+
+    cdef dict variables
+    cdef object name, usual
+    cdef Py_ssize_t position
+
+    def __cinit__(self, owner, name, usual=None):
+        self.variables, self.name, self.usual = vars(owner), sys.intern(name), usual
+        self.position = list(self.variables).index(name) if name in self.variables else len(self.variables)
+
+    cdef inline object get(self):
+        cdef Py_ssize_t position = self.position
+        cdef PyObject* name
+        cdef PyObject* value
+        if not IS_FREE_THREADED and PyDict_Next(self.variables, &position, &name, &value):
+            if name == <PyObject*>self.name:
+                return <object>value
+        return self.variables.get(self.name)
 
 
 cdef class LibrarySpan(Span):
@@ -96,15 +127,18 @@ cdef class Tracer:
     It makes compiled spans so long as each of `usual`'s variables is still that very object.
     """
 
-    cdef dict variables
     cdef tuple usual
+    cdef Variable sampler_variable, processor_variable, processors_variable
     cdef Rules rules
     cdef object scope
     cdef uint64_t known_scope  # a recorder's number << 32 | the scope's blob there; one word, for want of a GIL
     cdef public object _successor  # the application's tracer, once that has taken over
 
     def _compile(self, Rules rules not None, dict usual not None):
-        self.variables, self.rules, self.usual = vars(self), rules, tuple(usual.items())
+        self.rules, self.usual = rules, tuple([Variable(self, name, value) for name, value in usual.items()])
+        self.sampler_variable = Variable(self, "sampler")
+        self.processor_variable = Variable(self, "span_processor", self.span_processor)
+        self.processors_variable = Variable(self.span_processor, rules.processors)
         self.scope = self.instrumentation_scope
 
     def start_span(
@@ -144,6 +178,12 @@ cdef class Activation:
     cdef object sdk_activation
 
     def __enter__(self):
+        return self.enter()
+
+    def __exit__(self, exception_type, exception, traceback):
+        return self.exit(exception)
+
+    cdef object enter(self):
         cdef LibrarySpan span = None
         if self.others is None:
             span = _start(self.tracer, self.name, self.context, self.kind, self.attributes, self.links, self.start_time)
@@ -159,11 +199,12 @@ cdef class Activation:
             make_current(span)
         return span
 
-    def __exit__(self, exception_type, exception, traceback):
+    cdef object exit(self, exception):
         cdef LibrarySpan span = self.span
         if span is None:
             sdk_activation, self.sdk_activation = self.sdk_activation, None
-            return sdk_activation is not None and sdk_activation.__exit__(exception_type, exception, traceback)
+            details = (None,) * 3 if exception is None else (type(exception), exception, exception.__traceback__)
+            return sdk_activation is not None and sdk_activation.__exit__(*details)
         self.span = None
         try:
             with cython.critical_section(span):
@@ -187,14 +228,31 @@ cdef class Activation:
         )
 
 
+cdef object _quick_enter(activation, _):
+    return (<Activation>activation).enter()
+
+
+cdef object _quick_exit(activation, exception):
+    return (<Activation>activation).exit(exception)
+
+
+cdef int _is_acyclic(PyObject* activation) noexcept:
+    """A `with` hides it from the collector, so it must not lead back to a generator through the user's objects."""
+    return (<Activation>activation).context is None and (<Activation>activation).others is None
+
+
+quicken(<PyTypeObject*>Activation, "__enter__", _quick_enter, 0, _is_acyclic)
+quicken(<PyTypeObject*>Activation, "__exit__", _quick_exit, 3, _is_acyclic)
+
+
 cdef LibrarySpan _start(Tracer tracer, name, context, kind, attributes, links, start_time):
     """Returns None, having done nothing that anyone could see, if the span must be the SDK's."""
     cdef Recorder recorder = current_recorder(process)
     cdef int kind_number = 0
     if recorder is None or tracer._successor is not None or not (context is None or isinstance(context, dict)):
         return None
-    for key, value in tracer.usual:
-        if tracer.variables.get(key) is not value:
+    for variable in tracer.usual:
+        if (<Variable>variable).get() is not (<Variable>variable).usual:
             return None
     while KINDS[kind_number] is not kind:
         kind_number += 1
@@ -211,7 +269,7 @@ cdef LibrarySpan _start(Tracer tracer, name, context, kind, attributes, links, s
     if not _place(span, recorder, context):
         return None
     cdef bint is_recording
-    sampler, sampler_attributes = tracer.variables["sampler"], None
+    sampler, sampler_attributes = tracer.sampler_variable.get(), None
     if sampler is recorder.standard_sampler:
         if not (span.region.parent_id and recorder.follows_remote):
             _set_sampled(span, not recorder.has_ratio or span.region.trace_low < recorder.ratio)
@@ -238,7 +296,7 @@ cdef LibrarySpan _start(Tracer tracer, name, context, kind, attributes, links, s
             if link:
                 span.add_link(link.context, link.attributes)
     if recorder.on_start is not None or _has_added_processors(tracer):
-        tracer.variables["span_processor"].on_start(span, parent_context=context)
+        tracer.processor_variable.get().on_start(span, parent_context=context)
     return span
 
 
@@ -290,7 +348,8 @@ cdef LibrarySpan _as_dropped(LibrarySpan span):
 
 cdef inline bint _has_added_processors(Tracer tracer) except -1:
     """The provider's first processor is otelprof's own."""
-    return len(getattr(tracer.variables["span_processor"], tracer.rules.processors)) > 1
+    is_replaced = tracer.processor_variable.get() is not tracer.processor_variable.usual
+    return is_replaced or len(tracer.processors_variable.get()) > 1
 
 
 cdef inline int64_t _wall_clock_ns() noexcept:
@@ -314,10 +373,12 @@ cdef int _end(LibrarySpan span, end_time) except -1:
         if span.was_ended:
             return 0
         span.was_ended = True
+        if end_time is None and span.state == OPEN:
+            note_alive(span.thread.writer, time)
         if span.trace_flags & SAMPLED and not _has_added_processors(span.tracer):
             return finish(span, time)
         span.ending_time = time
-    processors = span.tracer.variables["span_processor"]
+    processors = span.tracer.processor_variable.get()
     try:
         if (on_ending := getattr(processors, "_on_ending", None)) is not None:  # older SDKs have none
             on_ending(span)

@@ -76,6 +76,7 @@ cdef extern from "_spool/writer.h" nogil:
     uint64_t next_id(uint64_t* state)
     Outcome append(Writer*, Record*, size_t fixed, const char* tail, size_t size, Slot* closes)
     Slot* open_slot(Writer*, const RegionRecord*, const char* name, size_t size, uint32_t scope, uint32_t thread_id)
+    void note_alive(Writer*, uint64_t time)
     void close_slot(Writer*, Slot*)
     void add_to_totals(
         Writer*, int index, const RegionRecord*, bint has_failed, bint is_kept, const Readings*, uint32_t totalled

@@ -7,8 +7,7 @@ from otelprof._spool.wire cimport Buffer
 
 cdef struct Batch:
     Buffer records  # copied out of the ring
-    Buffer regions  # the parts of `out`, while they are collected
-    Buffer scopes
+    Buffer scopes  # the later parts of `out`, while they are collected
     Buffer samples
     Buffer fields
     Buffer out

@@ -1,7 +1,7 @@
 """Records to OTLP bytes, without the GIL."""
 
 from libc.stdint cimport uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memmove
 
 from otelprof._spool.core cimport otelprof_blob, otelprof_copy_out
 from otelprof._spool.layout cimport (
@@ -23,6 +23,7 @@ cdef enum:
     FIXED_SPAN_BYTES = 54  # the ids, kind, times and flags of a Span without a parent
     PARENT_BYTES = 10
     UNLIMITED = 2147483647
+    USUAL_LENGTH = 1 << 14  # the least that takes three bytes
     SAMPLED = 1  # as every region in a spool is
     SAMPLED_AND_RANDOM = 3
 
@@ -47,7 +48,6 @@ _describe_our_scope(VERSION.encode())
 
 cdef void _each_buffer(Batch* batch, void (*act)(Buffer*) noexcept nogil) noexcept nogil:
     act(&batch.records)
-    act(&batch.regions)
     act(&batch.scopes)
     act(&batch.samples)
     act(&batch.fields)
@@ -85,11 +85,15 @@ cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noex
     cdef const Record* record
     cdef Scope scope = Scope(NULL, 0, 0)
     cdef size_t at = 0, left, encoded
+    cdef size_t group = _open_long_message(&batch.out, 1)
+    put_bytes(&batch.out, 1, spool.resource_data, spool.resource_size)
+    cdef size_t ours = _open_long_message(&batch.out, 2)
+    put_raw(&batch.out, our_scope.data, our_scope.size)
     batch.spans = batch.sample_count = 0
     while at < batch.records.size:
         record = <const Record*>(batch.records.data + at)
         left = batch.records.size - at
-        encoded = batch.regions.size + batch.scopes.size + batch.samples.size + batch.fields.size
+        encoded = batch.out.size + batch.scopes.size + batch.samples.size + batch.fields.size
         if at and left < record.size <= MAX_RECORD_BYTES and REGION_RECORD <= record.kind <= SCOPED_RECORD:
             break  # the next batch starts with it
         if spool.is_foreign and not _is_whole(record, left):
@@ -101,7 +105,7 @@ cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noex
         at += aligned(record.size)
         if is_span_for(record, sink):
             if record.kind == REGION_RECORD:
-                batch.spans += _put_region(&batch.regions, <const RegionRecord*>record, spool)
+                batch.spans += _put_region(&batch.out, <const RegionRecord*>record, spool)
             else:
                 batch.spans += _put_in_scope(&batch.scopes, &scope, record, spool)
         elif sink == FILE_SINK and record.kind == COUNTER_RECORD:
@@ -111,7 +115,7 @@ cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noex
     if scope.fields != NULL:
         close_message(&batch.scopes, scope.start)
     batch.consumed = at
-    _assemble(batch, spool)
+    _assemble(batch, spool, group, ours)
 
 
 cdef bint _is_whole(const Record* record, size_t left) noexcept nogil:
@@ -214,27 +218,41 @@ cdef inline size_t _field_size(size_t size) noexcept nogil:
     return 1 + varint_size(size) + size
 
 
-cdef void _assemble(Batch* batch, Spool spool) noexcept nogil:
+cdef inline size_t _open_long_message(Buffer* out, int field) noexcept nogil:
+    """Leaves the usual room for a batch's length, so that its content need not move."""
+    put_length(out, field, USUAL_LENGTH)
+    return out.size
+
+
+cdef void _close_long_message(Buffer* out, size_t start) noexcept nogil:
+    cdef size_t size = out.size - start
+    cdef size_t length_at = start - varint_size(USUAL_LENGTH), content_at = length_at + varint_size(size)
+    if not out.failed and has_room(out, 8):
+        if content_at != start:
+            memmove(out.data + content_at, out.data + start, size)
+        write_varint(out.data + length_at, size)
+        out.size = content_at + size
+
+
+cdef void _assemble(Batch* batch, Spool spool, size_t group, size_t ours) noexcept nogil:
+    """Closes the ResourceSpans and the ScopeSpans of regions that begin there, and adds the other parts."""
     cdef Buffer* out = &batch.out
     cdef size_t size = spool.resource_size
     cdef const char* resource = spool.resource_data
-    cdef size_t ours = our_scope.size + batch.regions.size
-    if batch.spans:
-        put_length(out, 1, _field_size(size) + (_field_size(ours) if batch.regions.size else 0) + batch.scopes.size)
-        put_bytes(out, 1, resource, size)
-        if batch.regions.size:
-            put_length(out, 2, ours)
-            put_raw(out, our_scope.data, our_scope.size)
-            put_raw(out, batch.regions.data, batch.regions.size)
-        put_raw(out, batch.scopes.data, batch.scopes.size)
+    if out.size == ours + our_scope.size:
+        out.size = ours - 1 - varint_size(USUAL_LENGTH)
+    else:
+        _close_long_message(out, ours)
+    put_raw(out, batch.scopes.data, batch.scopes.size)
+    _close_long_message(out, group)
+    if not batch.spans:
+        out.size = 0
     if batch.sample_count:
         put_length(out, COUNTER_SAMPLES_FIELD, _field_size(size) + batch.samples.size)
         put_bytes(out, 1, resource, size)
         put_raw(out, batch.samples.data, batch.samples.size)
     put_raw(out, batch.fields.data, batch.fields.size)
-    out.failed |= (
-        batch.records.failed | batch.regions.failed | batch.scopes.failed | batch.samples.failed | batch.fields.failed
-    )
+    out.failed |= batch.records.failed | batch.scopes.failed | batch.samples.failed | batch.fields.failed
 
 
 def take_batch(Ring ring not None, int sink, size_t limit):

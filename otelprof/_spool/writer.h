@@ -132,6 +132,13 @@ static inline void close_slot(Writer *writer, Slot *slot) {
         otelprof_free_slot(writer->spool, slot);
 }
 
+/* So that what a kill leaves open ends no earlier than its children. */
+static inline void note_alive(Writer *writer, uint64_t time) {
+    uint64_t *last_seen = writer->stage ? &writer->stage->counts.last_seen : &writer->spool->header->last_seen;
+    if (time > load_relaxed(last_seen))
+        store_release(last_seen, time);
+}
+
 /* Adds an ended region to the totals of entry `index`. One that is kept in the trace becomes its bucket's exemplar. */
 static inline void add_to_totals(Writer *writer, int index, const RegionRecord *region, bool has_failed, bool is_kept,
                                  const Readings *readings, uint32_t totalled) {
@@ -160,9 +167,7 @@ static inline void add_to_totals(Writer *writer, int index, const RegionRecord *
     }
     if (own < 0)
         spin_unlock(&entry->lock);
-    uint64_t *last_seen = writer->stage ? &writer->stage->counts.last_seen : &writer->spool->header->last_seen;
-    if (region->end > load_relaxed(last_seen))
-        store_release(last_seen, region->end);
+    note_alive(writer, region->end);
 }
 
 #endif
