@@ -37,8 +37,26 @@ pythons:
 package: dev
 	bash .ci/check-package $(BIN)/python
 
-bench: dev
+# Only the peers of the benchmarks that are asked for are installed.
+OTEL_CPP := build/opentelemetry-cpp
+PEERS_native := $(OTEL_CPP)/spans
+PEERS_tracer := build/peers/.installed
+
+bench: dev $(foreach name,$(or $(ARGS),native tracer),$(PEERS_$(name)))
 	$(BIN)/python -m benchmarks $(ARGS)
+
+build/peers/.installed: benchmarks/requirements.txt | $(BIN)/python
+	$(BIN)/python -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --requirement $<
+	touch $@
+
+$(OTEL_CPP)/.installed:
+	micromamba create -q -y -p $(abspath $(@D)) -c conda-forge libopentelemetry-cpp=1.27.0
+	touch $@
+
+$(OTEL_CPP)/spans: benchmarks/programs/opentelemetry_spans.cpp $(OTEL_CPP)/.installed
+	$(CXX) -std=c++17 -O2 -Wall -Wextra -Werror -isystem $(@D)/include $< -o $@ -L$(@D)/lib -Wl,-rpath,'$$ORIGIN/lib' \
+		$(addprefix -lopentelemetry_,trace resources common exporter_otlp_http)
 
 dev: $(VENV)/.dev $(VENV)/.built
 

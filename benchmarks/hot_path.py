@@ -6,13 +6,12 @@ falls on all alike. otelprof has everything on: the context, the totals and a fi
 
 import contextlib
 import json
-import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from benchmarks._common import clean_environment, print_ratio, spread, timed
 
 ROUNDS = 7
 FAST, SLOW = 500_000, 10_000  # repetitions
@@ -23,15 +22,6 @@ cdef class Empty:
     def __enter__(self): return self
     def __exit__(self, kind, error, traceback): pass
 """
-
-
-def timed(loop, count, finish=lambda: None):
-    """Nanoseconds each: the calling thread's CPU, and the whole process's until `finish` has returned."""
-    thread, process = time.thread_time_ns(), time.process_time_ns()
-    loop(count)
-    thread = time.thread_time_ns() - thread
-    finish()
-    return {"thread": thread / count, "process": (time.process_time_ns() - process) / count}
 
 
 def recorded(loop, count=FAST, spans_each=1, **settings):
@@ -227,14 +217,9 @@ TARGETS = [
 
 
 def measure(case, parent):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL")}
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         command = [sys.executable, __file__, case.__name__]
-        return json.loads(subprocess.check_output(command, cwd=folder, env=environment).splitlines()[-1])
-
-
-def spread(values, digits=0):
-    return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f}-{max(values):,.{digits}f})"
+        return json.loads(subprocess.check_output(command, cwd=folder, env=clean_environment()).splitlines()[-1])
 
 
 def main():
@@ -250,9 +235,7 @@ def main():
         print(f"{title:40}{cells[0]:>38}{cells[1]:>38}")
     print()
     for title, clock, top, bottom, relation, bound in TARGETS:
-        ratios = [each[top][clock] / each[bottom][clock] for each in rounds]
-        is_met = statistics.median(ratios) >= bound if relation == ">=" else statistics.median(ratios) <= bound
-        print(f"{title:40}{spread(ratios, 2):>28}   target {relation} {bound}: {'met' if is_met else 'MISSED'}")
+        print_ratio(title, [each[top][clock] / each[bottom][clock] for each in rounds], relation, bound)
 
 
 if __name__ == "__main__":
