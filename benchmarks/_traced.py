@@ -1,4 +1,4 @@
-"""A process that `tracer` measures. For each count on its input it runs a batch, flushes, and prints what each cost.
+"""A process that `tracer` measures. For each count on its input it runs a batch, and prints what each cost.
 
 Each provider's function sets it up, and returns its `get_tracer` and its flush.
 """
@@ -19,6 +19,7 @@ tracer_provider:
   processors:
     - batch:
         max_queue_size: {queue}
+        schedule_delay: 100
         exporter:
           otlp_http:
             endpoint: {endpoint}/v1/traces
@@ -58,7 +59,8 @@ def honeycomb(endpoint):
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         print(HONEYCOMB.format(queue=QUEUE, endpoint=endpoint), file=file, flush=True)
         peer = honeycomb_pycpp.SDK(file.name)
-    return peer.tracer_provider.get_tracer, peer.shutdown
+    # It has no flush, and its shutdown loses spans, so the last of a batch go by its short delay.
+    return peer.tracer_provider.get_tracer, lambda: peer  # which keeps it alive
 
 
 def ddtrace(_endpoint):
@@ -120,12 +122,15 @@ def instrument(app, engine):
 
 
 def main(workload, provider, endpoint):
-    loop = None
+    def finish():
+        flush()
+        print("flushed", flush=True)
+        input()  # the receiver has them all
+
+    get_tracer, flush = globals()[provider](endpoint)
+    loop = spans(get_tracer("benchmark")) if workload == "spans" else requests(provider != "untraced")
     for count in sys.stdin:
-        if not loop or provider == "honeycomb":  # which has no flush but its shutdown
-            get_tracer, flush = globals()[provider](endpoint)
-            loop = spans(get_tracer("benchmark")) if workload == "spans" else requests(provider != "untraced")
-        print(json.dumps(timed(loop, int(count), flush)), flush=True)
+        print(json.dumps(timed(loop, int(count), finish)), flush=True)
 
 
 if __name__ == "__main__":

@@ -73,6 +73,11 @@ def at_once(threads, loop, count):
     return {"thread": sum(cpu) / threads, "elapsed": sum(elapsed) / threads, "spans": threads * (count + 1)}
 
 
+def clock_threads(threads):
+    """A control, which shares nothing: what a second busy thread costs the first on this machine."""
+    return at_once(int(threads), library().clock_reads, 2 * REGIONS) | {"spans": 0}
+
+
 def c_threads(threads):
     return at_once(int(threads), library().regions, REGIONS // 2)  # ctypes lets go of the GIL
 
@@ -106,6 +111,7 @@ def case(function, *arguments, python=sys.executable):
 CLOCKS, FILE, RECEIVER = "two clock reads", "C region, to a file", "C region, to the receiver"
 RUN, CPP = f"program and `otelprof run`, {2 * REGIONS:,} regions", "opentelemetry-cpp span, to the receiver"
 C_1, C_2, PYTHON_1, PYTHON_2 = "C, one thread", "C, two threads", "3.14t, one thread", "3.14t, two threads"
+CLOCKS_1, CLOCKS_2 = "clock reads, one thread", "clock reads, two threads"
 CASES = {
     CLOCKS: case(clock_reads),
     "C region, no session": case(no_session),
@@ -113,6 +119,8 @@ CASES = {
     RECEIVER: case(to_receiver),
     RUN: case(under_otelprof_run, 2 * REGIONS),
     CPP: [PEER, str(BURST)],
+    CLOCKS_1: case(clock_threads, 1),
+    CLOCKS_2: case(clock_threads, 2),
     C_1: case(c_threads, 1),
     C_2: case(c_threads, 2),
     PYTHON_1: case(python_threads, 1, python=FREE_THREADED),
@@ -124,6 +132,7 @@ RATIOS = [
     ("opentelemetry-cpp / C region to a file, whole process", "process", CPP, FILE, ">=", 10),
     ("opentelemetry-cpp / C region to the receiver, the same", "process", CPP, RECEIVER),
     ("opentelemetry-cpp / `otelprof run`, with its start-up", "process", CPP, RUN),
+    ("two threads / one, clock reads alone", "thread", CLOCKS_2, CLOCKS_1),
     ("two threads / one, C", "thread", C_2, C_1, "<=", 1.3),
     ("two threads / one, C, elapsed", "elapsed", C_2, C_1),
     ("two threads / one, 3.14t", "thread", PYTHON_2, PYTHON_1, "<=", 1.3),

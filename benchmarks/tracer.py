@@ -9,12 +9,14 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks._common import ROOT, check_arrived, clean_environment, print_ratio, spans_of, spread
 
 ROUNDS = 9
+ARRIVAL_SECONDS = 10
 PEERS = ROOT / "build/peers"
 # Each provider's title, and the size of its batch.
 SPANS = {
@@ -56,23 +58,24 @@ def ddtrace_environment(endpoint):
 
 
 def arrived_spans(collector):
-    """The keys of each span's attributes, by the span's id."""
+    """Takes the spans that came since the last call, and returns the keys of their attributes, by span id."""
     import msgpack
 
+    requests = [collector.requests.pop() for _ in range(len(collector.requests))]
     keys = {
         span.span_id: {attribute.key for attribute in span.attributes}
-        for request in collector.accepted("traces")
+        for request in requests
+        if request.signal == "traces"
         for spans in spans_of(request.body)
         for span in spans
     }
-    for request in collector.accepted(None):
+    for request in (request for request in requests if not request.signal):
         assert request.path == "/v0.5/traces", f"a peer called {request.path}, which should be switched off"
         strings, traces = msgpack.unpackb(request.body, strict_map_key=False)
         for trace in traces:
             for span in trace:
                 span_id, tags, numbers = span[4], span[9], span[10]
                 keys[span_id] = {strings[key] for key in (*tags, *numbers)}
-    collector.requests.clear()
     return keys
 
 
@@ -82,14 +85,20 @@ def measure(workload, providers):
 
     def turn(name):
         (worker, collector), (title, count) = workers[name], providers[name]
-        print(count, file=worker.stdin, flush=True)
-        cost = json.loads(worker.stdout.readline() or sys.exit(f"{title}: its process failed"))
-        spans = arrived_spans(collector).values()
-        if workload == "spans":
-            check_arrived(title, sum(keys >= ATTRIBUTES for keys in spans), count)
-        else:
-            check_arrived(title, len(spans), count * SPANS_A_REQUEST if name in ("sdk", "otelprof") else 0)
-        return cost
+        expected = count * (1 if workload == "spans" else SPANS_A_REQUEST * (name in ("sdk", "otelprof")))
+        wanted_keys = ATTRIBUTES if workload == "spans" else set()
+
+        def ask(line):
+            print(line, file=worker.stdin, flush=True)
+            return worker.stdout.readline() or sys.exit(f"{title}: its process failed")
+
+        ask(count)
+        spans, deadline = arrived_spans(collector), time.monotonic() + ARRIVAL_SECONDS
+        while len(spans) < expected and time.monotonic() < deadline:
+            time.sleep(0.02)
+            spans |= arrived_spans(collector)
+        check_arrived(title, sum(keys >= wanted_keys for keys in spans.values()), expected)
+        return json.loads(ask("arrived"))
 
     def answer(signal, _body):
         return Reply() if signal else Reply(body=b"{}")  # ddtrace's own protocol answers in JSON
@@ -105,6 +114,7 @@ def measure(workload, providers):
             )
             worker = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             workers[name] = stack.enter_context(worker), collector
+            stack.callback(worker.terminate)  # honeycomb-pycpp can hang as it shuts down
         _warm_up, *rounds = [{name: turn(name) for name in providers} for _ in range(1 + ROUNDS)]
     return rounds
 
