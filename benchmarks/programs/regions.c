@@ -1,4 +1,4 @@
-/* The C side of the `native` benchmark: a library for ctypes, and a program that makes as many regions as it is told. */
+/* The C side of the `native` benchmark: a library for ctypes, and a program that makes COUNT regions. */
 #include <otelprof.h>
 #include <pthread.h>
 #include <stdio.h>
