@@ -7,13 +7,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
 
-from opentelemetry.sdk.metrics.export import MetricProducer
 from prometheus_client import make_asgi_app, make_wsgi_app
 from prometheus_client.registry import Collector
 
+from otelprof._errors import OtelprofError
 from otelprof._export import metrics as _metrics
 from otelprof._export.metrics.collector import MetricsCollector, registry_of
 from otelprof._export.metrics.producer import TotalsProducer
+from otelprof._export.sdk_versions import HAS_METRIC_PRODUCERS, MetricProducer
 
 __all__ = ["asgi_app", "collector", "producer", "wsgi_app"]
 
@@ -38,6 +39,8 @@ def collector() -> Collector:
 
 def producer() -> MetricProducer:
     """The run's totals for a reader of the application's: `metric_producers=[producer()]`."""
+    if not HAS_METRIC_PRODUCERS:
+        raise OtelprofError("this opentelemetry-sdk's readers take no producers; upgrade it, or use collector()")
     return TotalsProducer(_metrics.current_totals)
 
 

@@ -20,6 +20,7 @@ RUN_VARIABLE = "OTELPROF_RUN"
 PARENT_VARIABLE = "OTELPROF_PARENT"
 NATIVE_VARIABLE = "OTELPROF_NATIVE"
 LIBRARY_VARIABLE = "OTELPROF_LIBRARY"
+AUTOSTART_VARIABLE = "OTELPROF_AUTOSTART"  # no keyword: it is for programs with no session
 TRACE_SUFFIXES = (".otlp", ".pftrace", ".perfetto-trace", ".json", ".jsonl")
 
 _BOOLEANS = dict.fromkeys(("1", "t", "true", "y", "yes", "on"), True) | dict.fromkeys(
@@ -203,6 +204,10 @@ def is_switched_off() -> bool:
     return as_boolean(os.environ.get("OTELPROF_ENABLE", "").strip()) is False
 
 
+def wants_autostart() -> bool:
+    return bool((found := _read_variable(BOOLEAN, AUTOSTART_VARIABLE)) and found[0])
+
+
 def is_sdk_disabled() -> bool:
     return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
 
@@ -248,6 +253,7 @@ def _borrowed(name: str) -> tuple[str, ...]:
 
 def _warn_of_unknown_variables() -> None:
     ours = {variable for setting in SETTINGS.values() for variable in setting.metadata["variables"]}
+    ours.add(AUTOSTART_VARIABLE)
     by_stem = {name.upper(): s.metadata["variables"][0] for name, s in SETTINGS.items() if s.metadata["variables"]}
     by_stem |= {variable.removeprefix(PREFIX): variable for variable in ours if variable.startswith(PREFIX)}
     by_stem |= {"ENDPOINT": "OTEL_EXPORTER_OTLP_ENDPOINT", "INCLUDE": "OTELPROF_REGIONS"}

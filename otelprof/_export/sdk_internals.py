@@ -12,6 +12,8 @@ from opentelemetry.util._once import Once
 from otelprof._guest import threads
 
 if TYPE_CHECKING:
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import MetricReader
     from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
     from opentelemetry.sdk.trace.sampling import ParentBased, Sampler
 
@@ -43,6 +45,13 @@ def stand_in_as_global(provider: trace.TracerProvider, on_replaced: Callable[[],
     trace._TRACER_PROVIDER = provider
 
 
+def force_global(provider: trace.TracerProvider | None) -> None:
+    """Makes `provider` the global one for good, whichever was before. None leaves the place open."""
+    trace._TRACER_PROVIDER_SET_ONCE, trace._TRACER_PROVIDER = Once(), None
+    if provider:
+        trace.set_tracer_provider(provider)
+
+
 def meter_stand_in_as_global(provider: metrics.MeterProvider, on_replaced: Callable[[], None]) -> None:
     """The same for `set_meter_provider`. Instruments made while there was no provider follow the global one."""
     metrics_state._METER_PROVIDER_SET_ONCE = _WatchedOnce(on_replaced)
@@ -61,6 +70,20 @@ def give_instruments_real_locks() -> None:
     for module in (sdk.aggregation, sdk._view_instrument_match, sdk.measurement_consumer, exemplar_reservoir):
         vars(module)["Lock"] = threads.RLock
     vars(sdk.metric_reader_storage)["RLock"] = threads.RLock
+
+
+def attach_reader(provider: "MeterProvider", reader: "MetricReader") -> None:
+    """Gives `reader` what is measured from now on, and nothing earlier, even if it was attached before."""
+    consumer = provider._measurement_consumer
+    if hasattr(consumer, "add_metric_reader"):
+        consumer.add_metric_reader(reader)
+    else:  # an older SDK takes readers only as the provider is made
+        from opentelemetry.sdk.metrics._internal.metric_reader_storage import MetricReaderStorage
+
+        preferences = reader._instrument_class_temporality, reader._instrument_class_aggregation
+        storage = MetricReaderStorage(consumer._sdk_config, *preferences)
+        consumer._reader_storages = {**consumer._reader_storages, reader: storage}
+    reader._set_collect_callback(consumer.collect)
 
 
 def meter_provider_is_unset() -> bool:
@@ -96,6 +119,20 @@ def delegates_of(sampler: "ParentBased") -> tuple["Sampler", ...]:
     """The samplers for a root, then for a remote parent that is sampled or not, then the same for a local one."""
     names = "root", "remote_parent_sampled", "remote_parent_not_sampled"
     return tuple(getattr(sampler, f"_{name}") for name in (*names, "local_parent_sampled", "local_parent_not_sampled"))
+
+
+def take_processors(provider: "TracerProvider", unless: Callable[["SpanProcessor"], bool]) -> list["SpanProcessor"]:
+    """Takes processors off a provider, and returns them."""
+    holder = provider._active_span_processor
+    processors = tuple(holder._span_processors)
+    holder._span_processors = tuple(filter(unless, processors))
+    return [processor for processor in processors if not unless(processor)]
+
+
+def exporter_of(processor: "SpanProcessor") -> object:
+    """A BatchSpanProcessor's or a SimpleSpanProcessor's exporter; None for any other processor."""
+    batches = getattr(processor, "_batch_processor", None)
+    return getattr(batches, "_exporter", None) or getattr(processor, "span_exporter", None)
 
 
 def queue_size_of(processor: "SpanProcessor") -> int | None:

@@ -179,7 +179,7 @@ cdef class Recorder:
         region.record = Record(0, REGION_RECORD, <int>span.kind.value << SPAN_KIND_SHIFT, 0)
         region.record.flags |= NOT_THE_FILE if copy_only else 0
         region.record.flags |= REMOTE_PARENT if parent is not None and parent.is_remote else 0
-        region.record.flags |= HAS_RANDOM_TRACE_ID if context.trace_flags.random_trace_id else 0
+        region.record.flags |= HAS_RANDOM_TRACE_ID if context.trace_flags & 2 else 0  # older APIs have no name for it
         cdef Thread thread = self.names.thread()
         cdef uint32_t scope = _scope_blob(self, span.instrumentation_scope)
         region.site, region.thread = 0, thread.blob

@@ -47,11 +47,17 @@ def open_session(settings: Settings, sdk_parts: tuple[Any, Any, Any]) -> "Pipeli
         inherited = planning.parents_plan()
         if inherited and not planning.is_same_run(settings, inherited):
             inherited = None
-        if here.pipeline and inherited:
+        # Nobody could give arguments to a session that started by itself, so it is opened again with these.
+        has_arguments = any(sdk_parts) or any(
+            by == "argument" for name, by in settings.sources.items() if name != "enabled"
+        )
+        if here.pipeline and inherited and not (here.autostart and has_arguments):
             here.session, here.owns_pipeline = here.pipeline, False
             return here.session
         if here.pipeline:
             close(here.pipeline)
+        if here.autostart:
+            sdk_parts = here.autostart.complete(sdk_parts)
         try:
             with ExitStack() as undo:
                 undo.push(_drop_locals)
@@ -79,8 +85,9 @@ def close_session(pipeline: "Pipeline") -> None:
 
 def stay_out() -> None:
     """The user has switched profiling off here, whatever the parent does."""
-    process.may_join = False
-    bridge.stay_out()
+    if not state.current().autostart:  # else the instrumentation's spans would have nowhere to go
+        process.may_join = False
+        bridge.stay_out()
 
 
 def join() -> None:

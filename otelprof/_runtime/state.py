@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from opentelemetry.trace import Span
 
+    from otelprof._export.tracing.takeover import Takeover
     from otelprof._run.plan import Plan
     from otelprof._runtime.pipeline import Pipeline
     from otelprof._runtime.providers import Providers
@@ -37,6 +38,7 @@ class State:
         self.successor_notes: list[Path] = []
         self.followed_json: str | None = None
         self.inviter: children.Inviter = parent.inviter if parent else children.Inviter()
+        self.autostart: Takeover | None = parent.autostart if parent else None  # under opentelemetry-instrument
         # What a forked child has from its parent, or a pool's worker from a task.
         self.given_plan: Plan | None = parent.given_plan if parent else None
         self.given_providers: Providers | None = parent.given_providers if parent else None
@@ -48,6 +50,12 @@ class State:
     def is_locked_here(self) -> bool:
         """Whether the calling thread holds the lock, as when a signal has interrupted it."""
         return bool(self.lock._is_owned())  # type: ignore[attr-defined]
+
+    def treat_run_as_parents(self) -> None:
+        """Lets a later session in this process join the open one, as a child's would."""
+        if self.pipeline:
+            self.given_plan, self.session = self.pipeline.plan_for_children(), None
+            self.lineage, self.earlier_plan = os.urandom(8).hex(), None
 
     def invite_children(self) -> None:
         """Invites child processes and native code. Called again whenever the settings that they get have changed."""

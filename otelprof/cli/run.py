@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from otelprof._errors import OtelprofError
+from otelprof.cli import _launcher
 
 if TYPE_CHECKING:
     from otelprof.session import TracingSession
@@ -43,6 +44,9 @@ def command(
     if not hasattr(signal, "sigwaitinfo"):
         raise OtelprofError("`otelprof run` needs Linux; elsewhere, open a TracingSession in the program")
     name, executable, words = _find_program(program)
+    os.environ.setdefault("OTELPROF_AUTOSTART", "1")
+    if name == _launcher.NAME:
+        name = _launcher.take_on_options(program[1:])
     has_destination = any(
         os.environ.get(variable)
         for variable in ("OTELPROF_OUTPUT", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")

@@ -21,6 +21,7 @@ from otelprof._export.metrics.environment import exemplar_filter_name
 from otelprof._export.metrics.values import encodable_metric
 from otelprof._export.sdk_internals import (
     MetersWithoutDetectionAtFork,
+    attach_reader,
     give_instruments_real_locks,
     meter_provider_is_unset,
     meter_stand_in_as_global,
@@ -57,17 +58,13 @@ class _Provider(MetersWithoutDetectionAtFork, MeterProvider):
         self, resource: Resource, reader: MetricReader, flush: Callable[[float], bool], watcher: _WatchingFilter
     ) -> None:
         super().__init__(resource=resource, exemplar_filter=watcher, shutdown_on_exit=False)
-        super().add_metric_reader(reader)
+        attach_reader(self, reader)
         self._flush_session = flush
         self.has_other_readers = False
 
     def add_metric_reader(self, metric_reader: MetricReader) -> None:
         self.has_other_readers = True
         super().add_metric_reader(metric_reader)
-
-    def start_afresh(self, reader: MetricReader) -> None:
-        self.remove_metric_reader(reader)
-        super().add_metric_reader(reader)
 
     def force_flush(self, timeout_millis: float = 10_000) -> bool:
         return super().force_flush(timeout_millis) and self._flush_session(timeout_millis / 1000)
@@ -103,7 +100,7 @@ class Instruments:
         self._watching = True
         if self.provider is not self._ours and not self._adopted_reader:
             reader = InMemoryMetricReader()
-            self.provider.add_metric_reader(reader)
+            attach_reader(self.provider, reader)
             self._adopted_reader = reader
 
     def collect(self, *, adopted_too: bool = True) -> list[ScopeMetrics]:
@@ -139,7 +136,7 @@ class Instruments:
         self._usable &= self._collecting.acquire(blocking=False)
         self._forks, self._collecting = forks.count(), threads.RLock()
         if self._usable and self._ours and not self._ours.has_other_readers:
-            self._ours.start_afresh(self._our_reader)
+            attach_reader(self._ours, self._our_reader)
 
     def _before_measurement(self) -> None:
         self._follow_fork()

@@ -12,7 +12,6 @@ from opentelemetry.sdk.metrics.export import (
     Histogram,
     HistogramDataPoint,
     Metric,
-    MetricProducer,
     NumberDataPoint,
     ScopeMetrics,
     Sum,
@@ -20,6 +19,7 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otelprof._export.metrics.environment import exemplar_filter_name
+from otelprof._export.sdk_versions import MetricProducer
 from otelprof._run.totals import BUCKET_BOUNDS_NS, RegionTotals, Totals
 from otelprof._version import VERSION
 

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from opentelemetry.sdk.resources import OTELResourceDetector, Resource, ServiceInstanceIdResourceDetector
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.version import __version__ as sdk_version
 from opentelemetry.util.types import AttributeValue
 
+from otelprof._export.sdk_versions import service_instance
 from otelprof._spool.messages import Message
 from otelprof._version import VERSION
 from otelprof.settings import Settings
@@ -21,19 +22,19 @@ def build_resource(
     settings: Settings, given: Iterable[Resource | None], process_attributes: Mapping[str, AttributeValue]
 ) -> Resource:
     """Each beats those before it: what is detected, the variables, `given` in its order, `service_name=`."""
-    resource = Resource({**_detected(), **process_attributes}).merge(ServiceInstanceIdResourceDetector().detect())
+    resource = Resource({**_detected(), **process_attributes}).merge(service_instance())
     # Resource.create needs a thread pool, which a program that has begun to exit no longer has.
     has_detectors = os.environ.get("OTEL_EXPERIMENTAL_RESOURCE_DETECTORS")
     for layer in (Resource.create() if has_detectors else OTELResourceDetector().detect(), *given):
         if layer is not None:
-            resource = resource.merge(_without_placeholder_name(layer))
+            resource = resource.merge(without_placeholder_name(layer))
     if settings.service_name and settings.sources.get("service_name") != "OTEL_SERVICE_NAME":
         resource = resource.merge(Resource({"service.name": settings.service_name}))
     return resource.merge(_this_process())
 
 
 def after_fork(resource: Resource) -> Resource:
-    return resource.merge(ServiceInstanceIdResourceDetector().detect()).merge(_this_process())
+    return resource.merge(service_instance()).merge(_this_process())
 
 
 def encode_resource(resource: Resource) -> bytes:
@@ -70,7 +71,7 @@ def _program_name() -> str:
     return name if name and not name.startswith("-") else "python"
 
 
-def _without_placeholder_name(resource: Resource) -> Resource:
+def without_placeholder_name(resource: Resource) -> Resource:
     attributes = dict(resource.attributes)
     if str(attributes.get("service.name")).partition(":")[0] in ("", "unknown_service"):
         del attributes["service.name"]

@@ -1,0 +1,13 @@
+"""The hook that `opentelemetry-instrument` calls wherever otelprof is installed.
+
+It is outside the package, so that a program that has not asked for otelprof does not even load it.
+"""
+
+import os
+
+
+def start_if_asked() -> None:
+    if os.environ.get("OTELPROF_AUTOSTART"):
+        from otelprof._autostart import start
+
+        start()

@@ -1,0 +1,27 @@
+"""Foreseeing what `opentelemetry-instrument` will set: `otelprof run` delivers spans too, and must send them alike."""
+
+import os
+from importlib.metadata import entry_points
+from pathlib import Path
+
+NAME = "opentelemetry-instrument"
+
+
+def take_on_options(words: list[str]) -> str:
+    """Sets the variables that the launcher's options and defaults stand for. Returns the name of what it will run."""
+    from opentelemetry import environment_variables as of_api
+    from opentelemetry.sdk import environment_variables as of_sdk
+
+    rest = iter(words)
+    while (word := next(rest, NAME)).startswith("-"):
+        if word != "--":
+            option, equals, value = word.lstrip("-").partition("=")
+            variable, value = f"OTEL_{option.upper()}", value if equals else next(rest, "")
+            if hasattr(of_api, variable) or hasattr(of_sdk, variable):
+                os.environ[variable] = value
+            elif option == "distro":
+                os.environ["OTEL_PYTHON_DISTRO"] = value
+    distros = [entry.name for entry in entry_points(group="opentelemetry_distro")]
+    if os.environ.get("OTEL_PYTHON_DISTRO", next(iter(distros), None)) == "distro":  # opentelemetry-distro's name
+        os.environ.setdefault("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    return Path(word).name
