@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context, metrics, trace
 from opentelemetry.metrics import _internal as metrics_state
+from opentelemetry.sdk.version import __version__ as sdk_version
 from opentelemetry.util._once import Once
 
 from otelprof._guest import threads
@@ -14,6 +15,7 @@ from otelprof._guest import threads
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import MetricReader
+    from opentelemetry.sdk.metrics.view import Aggregation
     from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
     from opentelemetry.sdk.trace.sampling import ParentBased, Sampler
 
@@ -84,6 +86,28 @@ def attach_reader(provider: "MeterProvider", reader: "MetricReader") -> None:
         storage = MetricReaderStorage(consumer._sdk_config, *preferences)
         consumer._reader_storages = {**consumer._reader_storages, reader: storage}
     reader._set_collect_callback(consumer.collect)
+
+
+def lasting_gauges() -> "dict[type, Aggregation]":
+    """A reader's preferences by which a gauge keeps its value. An older SDK gives it to the first collection only."""
+    from opentelemetry.sdk.metrics import _Gauge
+    from opentelemetry.sdk.metrics.view import LastValueAggregation
+
+    class Lasting(LastValueAggregation):
+        def _create_aggregation(self, *args: Any, **kwargs: Any) -> Any:
+            def collect(*args: Any) -> Any:
+                point = collect_once(*args)
+                with series._lock:
+                    if point and series._value is None:
+                        series._value = point.value
+                return point
+
+            series: Any = super()._create_aggregation(*args, **kwargs)
+            collect_once, series.collect = series.collect, collect
+            return series
+
+    is_older = tuple(map(int, sdk_version.split(".")[:2])) < (1, 45)
+    return {_Gauge: Lasting()} if is_older else {}
 
 
 def meter_provider_is_unset() -> bool:

@@ -56,8 +56,6 @@ def open_session(settings: Settings, sdk_parts: tuple[Any, Any, Any]) -> "Pipeli
             return here.session
         if here.pipeline:
             close(here.pipeline)
-        if here.autostart:
-            sdk_parts = here.autostart.complete(sdk_parts)
         try:
             with ExitStack() as undo:
                 undo.push(_drop_locals)
@@ -166,41 +164,43 @@ def _check_descriptors() -> None:
             held.enter_context(Descriptor.open("/", os.O_RDONLY))
 
 
+def _make_providers(here: State, settings: Settings, sdk_parts: tuple[Any, Any, Any] = (None, None, ())) -> "Providers":
+    from otelprof._runtime.providers import Providers
+
+    return Providers(settings, *(here.autostart.complete(sdk_parts) if here.autostart else sdk_parts))
+
+
 def _open_for_session(
     here: State, undo: ExitStack, settings: Settings, inherited: Plan | None, sdk_parts: tuple[Any, Any, Any]
 ) -> "Pipeline":
-    from otelprof._runtime.providers import Providers
-
     if inherited and inherited.is_for_this_process():
         plan = planning.with_arguments(inherited, settings)
         with suppress(joining.RunIsOver), ExitStack() as attempt:
             # A session at module level is the parent's, run again: this process is only its worker.
             is_session = not ancestry.is_reimporting_main()
-            providers = Providers(plan.settings, *sdk_parts)
+            providers = _make_providers(here, plan.settings, sdk_parts)
             pipeline = _start(here, attempt, plan, providers, is_child=True, is_session=is_session)
             undo.push(attempt.pop_all())
             return pipeline
     elif inherited and settings.filename is None:
         settings = planning.for_another_rank(inherited)
     settings = planning.with_writable_output(settings)
-    return _begin_run(here, undo, settings, Providers(settings, *sdk_parts), is_session=True)
+    return _begin_run(here, undo, settings, _make_providers(here, settings, sdk_parts), is_session=True)
 
 
 def _join(here: State) -> None:
     _check_descriptors()
-    from otelprof._runtime.providers import Providers
-
     if (plan := planning.parents_plan()) is None:
         return
     with ExitStack() as undo:
         if plan.is_for_this_process():
             providers, here.given_providers = here.given_providers, None
             if providers is None or not (here.given_plan and here.given_plan.id == plan.id):
-                providers = Providers(plan.settings)
+                providers = _make_providers(here, plan.settings)
             _start(here, undo, plan, providers, is_child=True, is_session=False)
         else:
             settings = planning.for_another_rank(plan)
-            _begin_run(here, undo, settings, Providers(settings), is_session=False)
+            _begin_run(here, undo, settings, _make_providers(here, settings), is_session=False)
         undo.pop_all()
 
 

@@ -15,9 +15,11 @@ from otelprof._run.sinks import Deadline
 from tests.export.batches import batch
 from tests.support.programs import run_python
 from tests.support.receivers import spans_in
+from tests.support.versions import needs_recent_sdk
 
 
 @pytest.mark.parametrize("kind", trace.SpanKind)
+@needs_recent_sdk
 def test_decoding_undoes_the_official_encoder(kind):
     provider = TracerProvider(span_limits=SpanLimits(7, max_events=1, max_links=1), shutdown_on_exit=False)
     remote = trace.SpanContext(1, 2, True, trace.TraceFlags(1), trace.TraceState([("a", "1"), ("b", "2")]))

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.programs import run_python, write_program
 from tests.support.receivers import receiver, spans_in
+from tests.support.versions import needs_recent_sdk
 
 
 def recorded(folder, name="run.otlp"):
@@ -155,7 +156,7 @@ def test_the_applications_resource_sampler_and_limits_hold_for_regions(tmp_path)
         from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
         from otelprof import ProfilingRegion, TracingSession
 
-        resource = Resource.create({"service.name": "shop", "service.version": "7"})
+        resource = Resource.create({"service.name": "shop", "service.version": "7", "service.instance.id": "till-2"})
         limits = SpanLimits(max_span_attribute_length=3)
         trace.set_tracer_provider(TracerProvider(TraceIdRatioBased(0.5), resource, span_limits=limits))
         TracingSession("run.otlp", enabled=True)
@@ -334,6 +335,7 @@ LIMITED = """
 """
 
 
+@needs_recent_sdk
 def test_limits_cut_a_region_as_they_cut_an_sdk_span(tmp_path):
     limits = {"SPAN_ATTRIBUTE": 3, "SPAN_EVENT": 2, "SPAN_LINK": 1, "EVENT_ATTRIBUTE": 4, "ATTRIBUTE": 0}
     env = {f"OTEL_{name}_COUNT_LIMIT": str(limit) for name, limit in limits.items()}

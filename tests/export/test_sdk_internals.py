@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 
 from otelprof._export import sdk_internals
 from tests.support.programs import run_python
+from tests.support.versions import needs_recent_sdk
 
 
 def test_instrumentation_can_be_suppressed():
@@ -32,6 +33,7 @@ def test_a_stand_in_provider_can_be_replaced_once(tmp_path):
     assert run_python(tmp_path, program).stderr.count("not allowed") == 1
 
 
+@needs_recent_sdk
 def test_the_providers_work_at_a_fork_can_be_replaced(tmp_path):
     program = """
         import os
@@ -73,6 +75,7 @@ def test_a_stand_in_meter_provider_serves_earlier_instruments_until_it_is_replac
     assert run_python(tmp_path, program).stdout.split() == ["True", "1", "2"]
 
 
+@needs_recent_sdk
 def test_the_meter_providers_work_at_a_fork_can_be_replaced(tmp_path):
     program = """
         import os
@@ -108,3 +111,21 @@ def test_a_batch_processors_queue_size_can_be_read():
     assert sdk_internals.queue_size_of(processor) == 777
     assert sdk_internals.queue_size_of(SpanProcessor()) is None
     processor.shutdown()
+
+
+def test_a_failed_takeover_leaves_the_launchers_provider_as_it_was(tmp_path):
+    program = """
+        from contextlib import suppress
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+        from otelprof._export.tracing.takeover import Takeover
+
+        trace.set_tracer_provider(theirs := TracerProvider())
+        theirs.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(formatter=lambda span: span.name)))
+        with suppress(OSError), Takeover():
+            assert isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+            raise OSError
+        trace.get_tracer("library").start_span("kept").end()
+    """
+    assert run_python(tmp_path, program).stdout == "kept"

@@ -13,6 +13,7 @@ from tests.processes.conftest import destination  # noqa: F401
 def launch(tmp_path):
     """Starts Python in a process group of its own, which is killed after the test. Stderr goes to the file `log`."""
     log = tmp_path / "log"
+    log.touch()
 
     def kill_group(process):
         with suppress(ProcessLookupError):

@@ -63,7 +63,7 @@ SERVERS = {
     "flask-gunicorn-preload": f"{GUNICORN} --preload",
     "fastapi-gunicorn": ON_UVICORN,
     "fastapi-gunicorn-preload": f"{ON_UVICORN} --preload",
-    "fastapi-uvicorn": "-m uvicorn --host=127.0.0.1 --port={port} --workers=2 --timeout-worker-healthcheck=60 "
+    "fastapi-uvicorn": "-m uvicorn --host=127.0.0.1 --port={port} --workers=2 --timeout-worker-healthcheck=20 "
     "application:app",
 }
 PRELUDE = """
@@ -137,9 +137,18 @@ def test_a_servers_spans_arrive_once_and_whole_though_a_worker_is_killed(
     def spans():
         return read_spans(tmp_path / output) if output else collector.spans()
 
-    def is_adopted():
-        with suppress(DecodeError):  # a batch is being appended
-            return len(unfinished(spans())) == 2
+    def await_count(count, choose):
+        def has_arrived():
+            with suppress(DecodeError):  # a batch is being appended
+                return len(choose(spans())) >= count
+
+        until(has_arrived)
+
+    def requests(spans):
+        return [span for span in spans if span.kind == span.SPAN_KIND_SERVER]
+
+    def importers(spans):
+        return [span.resource["process.pid"] for span in spans if span.name == "import"]
 
     write_program(tmp_path, WORK, "work.py")
     write_program(tmp_path, APPLICATIONS[framework], "application.py")
@@ -150,10 +159,12 @@ def test_a_servers_spans_arrive_once_and_whole_though_a_worker_is_killed(
     with ThreadPoolExecutor(4) as clients:
         pids += clients.map(ask, range(1, REQUESTS))
     # An answer can come before its request's span has ended, and the kill would then leave that one unfinished too.
-    until(lambda: _has_requests(spans, REQUESTS))
+    await_count(REQUESTS, requests)
     with pytest.raises(OSError):
         ask(-1)
-    until(is_adopted)
+    await_count(2, unfinished)
+    imports = 1 if "preload" in name else 3  # the master, or two workers and the one in place of the dead
+    await_count(imports, importers)
     pids += map(ask, range(REQUESTS, 2 * REQUESTS))
     server.terminate()
     assert server.wait(3 * DEADLINE) == 0
@@ -166,23 +177,13 @@ def test_a_servers_spans_arrive_once_and_whole_though_a_worker_is_killed(
     work = sorted((span.attributes["number"], span.resource["process.pid"]) for span in whole if span.name == "work")
     assert work == list(enumerate(pids))
     assert count_names(arrived)["query"] == 2 * REQUESTS + 1
-    assert len(_requests_in(arrived)) == 2 * REQUESTS + 1
+    assert len(requests(arrived)) == 2 * REQUESTS + 1
     assert [name.split()[0] for name in unfinished(arrived)] == ["GET", "work"]
-    importers = {span.resource["process.pid"] for span in arrived if span.name == "import"}
-    assert len(importers) == 1 if "preload" in name else importers >= set(pids)
+    assert len(set(importers(arrived))) == imports
     assert not (output and collector.spans())
     log = tmp_path / "log"
     log.write_text(re.sub(r"otelprof: (sent|wrote) .*", "", log.read_text()))
     assert_no_complaints(tmp_path)
-
-
-def _requests_in(spans):
-    return [span for span in spans if span.kind == span.SPAN_KIND_SERVER]
-
-
-def _has_requests(spans, count):
-    with suppress(DecodeError):
-        return len(_requests_in(spans())) == count
 
 
 @pytest.mark.parametrize("value", ["", "0"])
@@ -205,8 +206,16 @@ def test_run_sends_where_and_as_the_launcher_would(run):
     assert "telemetry.auto.version" in resource
 
 
+def test_an_exporters_name_chooses_the_protocol(run, collector):
+    exporters = {f"OTEL_{name}_EXPORTER": "otlp_proto_http" for name in ("TRACES", "METRICS")}
+    done = run("variables", "tracer.start_span('a').end()", OTEL_EXPORTER_OTLP_PROTOCOL="grpc", **exporters)
+    assert "otelprof" not in done.stderr
+    assert [(span.name, is_ours(span)) for span in collector.spans()] == [("a", True)]
+    assert "otelprof.spans.exported" in {metric.name for metric in collector.metrics()}
+
+
 def test_a_parent_that_sends_elsewhere_is_pointed_out(run, collector):
-    command = [LAUNCHER, "--exporter_otlp_protocol=grpc", sys.executable, "-c", ""]
+    command = [LAUNCHER, "--exporter_otlp_traces_protocol=grpc", "--metrics_exporter=none", sys.executable, "-c", ""]
     done = run("variables", f"import subprocess; subprocess.run({command})")
     assert f"by grpc, but its parent, which delivers its last spans, to {collector.url}/v1/traces" in done.stderr
 
@@ -260,7 +269,8 @@ def test_logs_metrics_and_other_exporters_stay_the_sdks(run, collector):
         span.name: (f"0x{span.trace_id.hex()}", f"0x{span.span_id.hex()}") for span in spans
     }
     assert {metric.name for metric in collector.metrics()} >= {"orders", "otelprof.region.duration"}
-    assert len({metric.resource.get("service.instance.id") for metric in collector.metrics()} - {None}) == 1
+    instances = {each["resource"]["attributes"].get("service.instance.id") for each in printed}
+    assert instances - {None} == {spans[0].resource["service.instance.id"]}
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,13 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation, View
 from prometheus_client.openmetrics.exposition import generate_latest
 
+from otelprof import OtelprofError
 from otelprof._export.metrics.collector import registry_of
 from otelprof._export.metrics.producer import TotalsProducer
+from otelprof._export.sdk_versions import HAS_METRIC_PRODUCERS
 from otelprof._run.sinks import Deadline
 from otelprof._run.totals import RegionTotals, Totals
+from otelprof.metrics import producer
 from tests.support.programs import until
 from tests.support.prometheus import Exposition, lint, scrape
 
@@ -205,3 +208,9 @@ def test_closing_frees_the_port_at_once(start_metrics, served):
 def test_a_host_that_cannot_be_bound_is_explained(start_metrics, caplog):
     assert start_metrics(prometheus_port=0, prometheus_host="é" * 70).port is None
     assert "Check OTELPROF_PROMETHEUS_HOST" in caplog.text
+
+
+@pytest.mark.skipif(HAS_METRIC_PRODUCERS, reason="this SDK's readers take producers")
+def test_an_sdk_without_producers_is_named_as_the_cause():
+    with pytest.raises(OtelprofError, match="take no producers; upgrade it"):
+        producer()

@@ -19,6 +19,7 @@ from tests.support.tools import forks_beside_busy_threads
 PRELUDE = """
 import os, sys, time
 from opentelemetry import metrics
+from tests.support.versions import needs_recent_sdk
 from otelprof import ProfilingRegion, TracingSession, trace_counter
 
 def show(port):
@@ -177,6 +178,7 @@ def test_a_busy_port_does_not_stop_the_job_and_a_restart_takes_it_at_once(run, t
     assert seen == [("first", 1, 1), ("second", 1, 2)]
 
 
+@needs_recent_sdk
 def test_the_applications_own_provider_is_kept_and_its_instruments_are_not_pushed_twice(run):
     with receiver() as collector:
         source = """

@@ -4,6 +4,7 @@ import math
 import os
 
 from otelprof import _notices
+from otelprof._export.otlp.config import PROTOCOL_OF_EXPORTER
 from otelprof.settings import Settings
 
 _EXPORTERS = ("otlp", "prometheus", "console", "none")
@@ -13,6 +14,7 @@ _EXEMPLAR_FILTERS = ("trace_based", "always_on", "always_off")
 def exporters(settings: Settings) -> set[str]:
     """Where metrics are pushed: some of "otlp" and "console"."""
     named = {name.strip() for name in _read("OTEL_METRICS_EXPORTER").split(",")} - {""}
+    named = {"otlp" if name in PROTOCOL_OF_EXPORTER else name for name in named}
     for name in sorted(named.difference(_EXPORTERS)):
         _notices.warn(f"OTEL_METRICS_EXPORTER must name some of {', '.join(_EXPORTERS)}, not {name!r}; ignoring it")
     chosen = named.intersection(_EXPORTERS) or ({"otlp"} if settings.prometheus_port is None else set())

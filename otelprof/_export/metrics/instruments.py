@@ -23,6 +23,7 @@ from otelprof._export.sdk_internals import (
     MetersWithoutDetectionAtFork,
     attach_reader,
     give_instruments_real_locks,
+    lasting_gauges,
     meter_provider_is_unset,
     meter_stand_in_as_global,
 )
@@ -83,7 +84,7 @@ class Instruments:
         self._usable = True
         self._watching = False
         self._ours: _Provider | None = None
-        self._our_reader = InMemoryMetricReader()
+        self._our_reader = InMemoryMetricReader(preferred_aggregation=lasting_gauges())
         self._adopted_reader: InMemoryMetricReader | None = None
 
         give_instruments_real_locks()
@@ -99,7 +100,7 @@ class Instruments:
         """Starts reading the application's own provider: on request only, as it adds to each measurement's cost."""
         self._watching = True
         if self.provider is not self._ours and not self._adopted_reader:
-            reader = InMemoryMetricReader()
+            reader = InMemoryMetricReader(preferred_aggregation=lasting_gauges())
             attach_reader(self.provider, reader)
             self._adopted_reader = reader
 

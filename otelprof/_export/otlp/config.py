@@ -14,6 +14,8 @@ from otelprof import _notices
 Signal = Literal["traces", "metrics"]
 _Value = TypeVar("_Value")
 
+PROTOCOL_OF_EXPORTER = {"otlp_proto_http": "http/protobuf", "otlp_proto_grpc": "grpc"}
+
 _DEFAULT_TIMEOUT = 10.0
 # The specification counts a timeout in milliseconds, Python's SDK in seconds. Nobody means less than 100 ms.
 _FEWEST_MILLISECONDS = 100
@@ -47,7 +49,7 @@ class OtlpConfig:
 
 def resolve_config(signal: Signal, endpoint: str | None) -> OtlpConfig:
     """`endpoint` is a base URL that beats the variables."""
-    protocol = _read(signal, "PROTOCOL", "http/protobuf or grpc", _one_of("http/protobuf", "grpc")) or "http/protobuf"
+    protocol = _protocol(signal)
     url = _grpc_url(signal, endpoint) if protocol == "grpc" else _http_url(signal, endpoint)
     if _has_http_scheme(url):
         insecure = urlsplit(url).scheme == "http"
@@ -89,6 +91,14 @@ def variable_for(signal: Signal, name: str) -> str:
     """The signal's own variable if that is set, else the general one."""
     specific = f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}"
     return specific if os.environ.get(specific, "").strip() else f"OTEL_EXPORTER_OTLP_{name}"
+
+
+def _protocol(signal: Signal) -> str:
+    """As in the SDK, an exporter's name that has a protocol in it beats the protocol's own variable."""
+    for name in os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").lower().split(","):
+        if protocol := PROTOCOL_OF_EXPORTER.get(name.strip()):
+            return protocol
+    return _read(signal, "PROTOCOL", "http/protobuf or grpc", _one_of("http/protobuf", "grpc")) or "http/protobuf"
 
 
 def _read(signal: Signal, name: str, rule: str, parse: Callable[[str], _Value]) -> _Value | None:
