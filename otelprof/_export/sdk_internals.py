@@ -76,13 +76,13 @@ def give_instruments_real_locks() -> None:
 
 def attach_reader(provider: "MeterProvider", reader: "MetricReader") -> None:
     """Gives `reader` what is measured from now on, and nothing earlier, even if it was attached before."""
-    consumer = provider._measurement_consumer
+    consumer: Any = provider._measurement_consumer
     if hasattr(consumer, "add_metric_reader"):
         consumer.add_metric_reader(reader)
     else:  # an older SDK takes readers only as the provider is made
         from opentelemetry.sdk.metrics._internal.metric_reader_storage import MetricReaderStorage
 
-        preferences = reader._instrument_class_temporality, reader._instrument_class_aggregation
+        preferences: Any = reader._instrument_class_temporality, reader._instrument_class_aggregation
         storage = MetricReaderStorage(consumer._sdk_config, *preferences)
         consumer._reader_storages = {**consumer._reader_storages, reader: storage}
     reader._set_collect_callback(consumer.collect)
@@ -106,7 +106,7 @@ def lasting_gauges() -> "dict[type, Aggregation]":
             collect_once, series.collect = series.collect, collect
             return series
 
-    is_older = tuple(map(int, sdk_version.split(".")[:2])) < (1, 45)
+    is_older = tuple(map(int, sdk_version.split(".")[:2])) < (1, 46)
     return {_Gauge: Lasting()} if is_older else {}
 
 

@@ -15,11 +15,11 @@ from tests.support.programs import run_python, until
 from tests.support.prometheus import Exposition, lint, prometheus
 from tests.support.receivers import PROTOCOLS, SILENCE, free_ports, receiver, spans_in
 from tests.support.tools import forks_beside_busy_threads
+from tests.support.versions import needs_recent_sdk
 
 PRELUDE = """
 import os, sys, time
 from opentelemetry import metrics
-from tests.support.versions import needs_recent_sdk
 from otelprof import ProfilingRegion, TracingSession, trace_counter
 
 def show(port):
