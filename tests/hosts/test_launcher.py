@@ -56,6 +56,12 @@ APPLICATIONS = {
         app.get("/{number}", response_class=PlainTextResponse)(lambda number: work(int(number)))
     """,
 }
+GUNICORN_CONFIG = """
+    from opentelemetry import trace
+
+    def post_worker_init(worker):
+        trace.get_tracer("shop").start_span("ready").end()
+"""
 GUNICORN = "-m gunicorn --bind=127.0.0.1:{port} --no-control-socket --workers=2 application:app"
 ON_UVICORN = f"{GUNICORN} --worker-class=uvicorn_worker.UvicornWorker"
 SERVERS = {
@@ -147,10 +153,11 @@ def test_a_servers_spans_arrive_once_and_whole_though_a_worker_is_killed(
     def requests(spans):
         return [span for span in spans if span.kind == span.SPAN_KIND_SERVER]
 
-    def importers(spans):
-        return [span.resource["process.pid"] for span in spans if span.name == "import"]
+    def booted(spans):
+        return [span for span in spans if span.name == ("ready" if "gunicorn" in name else "import")]
 
     write_program(tmp_path, WORK, "work.py")
+    write_program(tmp_path, GUNICORN_CONFIG, "gunicorn.conf.py")
     write_program(tmp_path, APPLICATIONS[framework], "application.py")
     [port], (words, env) = free_ports(1), WAYS[way]
     command = [*words, LAUNCHER, "--service_name", "shop", sys.executable, *SERVERS[name].format(port=port).split()]
@@ -163,8 +170,7 @@ def test_a_servers_spans_arrive_once_and_whole_though_a_worker_is_killed(
     with pytest.raises(OSError):
         ask(-1)
     await_count(2, unfinished)
-    imports = 1 if "preload" in name else 3  # the master, or two workers and the one in place of the dead
-    await_count(imports, importers)
+    await_count(3, booted)  # a worker that is still booting can miss the SIGTERM
     pids += map(ask, range(REQUESTS, 2 * REQUESTS))
     server.terminate()
     assert server.wait(3 * DEADLINE) == 0
@@ -179,7 +185,7 @@ def test_a_servers_spans_arrive_once_and_whole_though_a_worker_is_killed(
     assert count_names(arrived)["query"] == 2 * REQUESTS + 1
     assert len(requests(arrived)) == 2 * REQUESTS + 1
     assert [name.split()[0] for name in unfinished(arrived)] == ["GET", "work"]
-    assert len(set(importers(arrived))) == imports
+    assert count_names(arrived)["import"] == (1 if "preload" in name else 3)
     assert not (output and collector.spans())
     log = tmp_path / "log"
     log.write_text(re.sub(r"otelprof: (sent|wrote) .*", "", log.read_text()))
