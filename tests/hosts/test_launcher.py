@@ -39,6 +39,7 @@ WORK = """
                 os.kill(os.getpid(), signal.SIGKILL)
         return str(os.getpid())
 """
+# `make test` has FastAPI's instrumentation, and `make package` Flask's.
 APPLICATIONS = {
     "flask": """
         from flask import Flask
@@ -134,7 +135,7 @@ def test_a_servers_spans_arrive_once_and_whole_though_a_worker_is_killed(
 ):
     framework = name.partition("-")[0]
     if not find_spec(f"opentelemetry.instrumentation.{framework}"):
-        pytest.skip(f"opentelemetry-instrumentation-{framework} is not installed; `make package` runs this")
+        pytest.skip(f"opentelemetry-instrumentation-{framework} is not installed")
 
     def ask(number):
         with urlopen(f"http://127.0.0.1:{port}/{number}", timeout=3 * DEADLINE) as response:
