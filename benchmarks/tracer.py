@@ -83,7 +83,7 @@ def measure(workload, providers):
     """Returns each round's costs, by provider, having checked that all its spans arrived."""
     from tests.support.receivers import MIB, Reply, receiver
 
-    def turn(name):
+    def turn(name, tries=3):
         (worker, collector), (title, count) = workers[name], providers[name]
         expected = count * (1 if workload == "spans" else SPANS_A_REQUEST * (name in ("sdk", "otelprof")))
         wanted_keys = ATTRIBUTES if workload == "spans" else set()
@@ -97,8 +97,12 @@ def measure(workload, providers):
         while len(spans) < expected and time.monotonic() < deadline:
             time.sleep(0.02)
             spans |= arrived_spans(collector)
-        check_arrived(title, sum(keys >= wanted_keys for keys in spans.values()), expected)
-        return json.loads(ask("arrived"))
+        arrived, cost = sum(keys >= wanted_keys for keys in spans.values()), json.loads(ask("arrived"))
+        if name == "honeycomb" and arrived < expected and tries > 1:  # it has no flush, and now and then drops some
+            print(f"{title} delivered {arrived:,} of {expected:,} spans, so its turn is taken again")
+            return turn(name, tries - 1)
+        check_arrived(title, arrived, expected)
+        return cost
 
     def answer(signal, _body):
         return Reply() if signal else Reply(body=b"{}")  # ddtrace's own protocol answers in JSON

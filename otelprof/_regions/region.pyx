@@ -318,7 +318,7 @@ cdef inline void _keep_for_reuse(Span region) noexcept:
 cdef inline ProfilingRegion _new_region():
     global spare_count
     cdef ProfilingRegion region
-    while spare_count:
+    while not IS_FREE_THREADED and spare_count:
         spare_count -= 1
         if not is_unshared(spares[spare_count]) or has_variables(<Span>spares[spare_count]):
             Py_XDECREF(spares[spare_count])
