@@ -11,14 +11,15 @@ static int character_length(const unsigned char *at) {
     if (at[0] < 0x80)
         return 1;
     int length = at[0] < 0xC2 ? 0 : at[0] < 0xE0 ? 2 : at[0] < 0xF0 ? 3 : at[0] < 0xF5 ? 4 : 0;
-    int low = at[0] == 0xE0 ? 0xA0 : at[0] == 0xF0 ? 0x90 : 0x80, high = at[0] == 0xED ? 0x9F : at[0] == 0xF4 ? 0x8F : 0xBF;
+    int low = at[0] == 0xE0 ? 0xA0 : at[0] == 0xF0 ? 0x90 : 0x80;
+    int high = at[0] == 0xED ? 0x9F : at[0] == 0xF4 ? 0x8F : 0xBF;
     for (int index = 1; index < length; index++, low = 0x80, high = 0xBF)
         if (at[index] < low || at[index] > high)
             return 0;
     return length;
 }
 
-/* A receiver refuses a whole batch for one byte that is not UTF-8, so such a byte is written as Python would show it. */
+/* A receiver refuses a whole batch for one byte that is not UTF-8, so such a byte is escaped as in Python. */
 void put_clean_text(Buffer *out, const char *text, size_t max_characters) {
     const char *at = text ? text : "(null)", *start = at;
     for (; *at && max_characters; max_characters--) {
@@ -86,13 +87,15 @@ static bool is_our_key(const char *key) {
     return !strcmp(key, "thread.id") || !strcmp(key, "thread.name") || !strncmp(key, "otelprof.", strlen("otelprof."));
 }
 
-static void add_attribute(Frame *frame, const Rules *rules, const char *key, uint32_t kind, uint64_t bits, const char *text) {
+static void add_attribute(Frame *frame, const Rules *rules, const char *key, uint32_t kind, uint64_t bits,
+                          const char *text) {
     Buffer *out = &frame->fields;
     size_t before = out->size, attribute = open_message(out, SPAN_ATTRIBUTES);
     put_text_field(out, KEY, key, MAX_NAME_BYTES);
     size_t value = open_message(out, VALUE);
+    size_t longest = rules->max_value_length < MAX_RECORD_BYTES ? rules->max_value_length : MAX_RECORD_BYTES;
     if (kind == STRING_VALUE)
-        put_text_field(out, kind, text, rules->max_value_length < MAX_RECORD_BYTES ? rules->max_value_length : MAX_RECORD_BYTES);
+        put_text_field(out, kind, text, longest);
     else if (kind == DOUBLE_VALUE)
         put_fixed64(out, kind, bits);
     else

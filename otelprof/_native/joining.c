@@ -82,7 +82,8 @@ static uint32_t add_identity(SpoolMap *spool, const Rules *rules) {
 /* A mapping keeps the lock, so that no descriptor stays open; and children do not inherit that mapping. */
 static void *lock_for_life(const char *path) {
     int file = open(path, O_RDWR | O_CLOEXEC);
-    void *pin = file >= 0 && flock(file, LOCK_EX | LOCK_NB) == 0 ? mmap(NULL, 1, PROT_NONE, MAP_SHARED, file, 0) : MAP_FAILED;
+    bool is_locked = file >= 0 && flock(file, LOCK_EX | LOCK_NB) == 0;
+    void *pin = is_locked ? mmap(NULL, 1, PROT_NONE, MAP_SHARED, file, 0) : MAP_FAILED;
     if (pin != MAP_FAILED)
         madvise(pin, 1, MADV_DONTFORK);
     int error = errno;
@@ -99,7 +100,8 @@ static int add_spool(Session *session, const char *draft, const char *path) {
     int file = open(draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0)
         return errno;
-    int error = otelprof_create(spool, file, rule_text(rules, "root"), rule_number(rules, "buffer_bytes"), rule_number(rules, "sinks"));
+    int error = otelprof_create(spool, file, rule_text(rules, "root"), rule_number(rules, "buffer_bytes"),
+                                rule_number(rules, "sinks"));
     close(file);
     if (error)
         return error;

@@ -1,4 +1,4 @@
-/* The parts behind otelprof.h. Locks are taken in this order: `otelprof_mutex`, a thread's, the handles', the spool's. */
+/* The parts behind otelprof.h. The order of locks is: `otelprof_mutex`, a thread's, the handles', the spool's. */
 #ifndef OTELPROF_NATIVE_H
 #define OTELPROF_NATIVE_H
 

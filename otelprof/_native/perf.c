@@ -58,7 +58,8 @@ static void read_groups(PerfCounters *perf, const Rules *rules, uint64_t *readin
     for (int index = 0, size; index < rules->perf_count; index += size, reading += PERF_COUNTS + size) {
         size = rules->perf[index].group_size;
         ssize_t wanted = (PERF_COUNTS + size) * sizeof *reading;
-        ssize_t got = index < perf->count && is_ours(perf, index) ? read_group(perf->files[index], reading, wanted) : -1;
+        bool is_open = index < perf->count && is_ours(perf, index);
+        ssize_t got = is_open ? read_group(perf->files[index], reading, wanted) : -1;
         reading[PERF_EPOCH] = got == wanted ? perf->epoch : 0;
         if (got != wanted) /* the program closed it, or a pinned group lost its counters */
             perf->state = PERF_UNTRIED;
@@ -73,7 +74,9 @@ bool begin_perf(Thread *thread, Frame *frame) {
         if (!is_open)
             note_trouble(thread->session, NO_PERF_COUNTERS);
     }
-    if (perf->state != PERF_OPEN || (!frame->perf_before && !(frame->perf_before = malloc(MAX_PERF_WORDS * sizeof(uint64_t)))))
+    if (perf->state != PERF_OPEN)
+        return false;
+    if (!frame->perf_before && !(frame->perf_before = malloc(MAX_PERF_WORDS * sizeof(uint64_t))))
         return false;
     read_groups(perf, rules_of(thread), frame->perf_before);
     return true;

@@ -29,7 +29,8 @@ static inline Frame *native_parent(const Thread *thread, const HostSpan *host) {
 static inline Parent as_parent(const Frame *frame) {
     uint64_t flags = PARENT_HAS_CLOCK | (frame->is_sampled ? TRACE_IS_SAMPLED : 0) |
                      (frame->region.record.flags & HAS_RANDOM_TRACE_ID ? TRACE_ID_IS_RANDOM : 0);
-    return (Parent){frame->region.trace_high, frame->region.trace_low, frame->region.span_id, flags, frame->epoch_offset};
+    const RegionRecord *region = &frame->region;
+    return (Parent){region->trace_high, region->trace_low, region->span_id, flags, frame->epoch_offset};
 }
 
 /* The current span of either kind, which the threshold must then keep. */
@@ -68,7 +69,8 @@ static inline void place(Frame *frame, const Parent *parent, const Rules *rules,
         region->record.flags = HAS_RANDOM_TRACE_ID;
         is_decided = false;
     }
-    frame->is_sampled = is_decided ? parent->flags & TRACE_IS_SAMPLED : !rules->has_ratio || region->trace_low < rules->ratio;
+    frame->is_sampled =
+        is_decided ? parent->flags & TRACE_IS_SAMPLED : !rules->has_ratio || region->trace_low < rules->ratio;
     frame->epoch_offset = parent->flags & PARENT_HAS_CLOCK ? parent->epoch_offset : rules->epoch_offset;
 }
 
@@ -186,7 +188,8 @@ void end_open_frames(Thread *thread) {
 }
 
 static inline Site *site_if_wanted(Thread *thread, const char *name, const char *group, bool is_counter) {
-    return load_relaxed(&thread->session->spool->header->paused) ? NULL : find_site(thread->session, name, group, is_counter);
+    Session *session = thread->session;
+    return load_relaxed(&session->spool->header->paused) ? NULL : find_site(session, name, group, is_counter);
 }
 
 static inline void begin_region(Thread *thread, const char *name, const char *group, const otelprof_context *given) {
@@ -273,7 +276,8 @@ static void counter(const char *name, double value) {
     Site *site = site_if_wanted(thread, name, NULL, true);
     if (site) {
         SpoolMap *spool = thread->session->spool;
-        CounterRecord sample = {{.kind = COUNTER_RECORD}, load_relaxed(&site->blob), monotonic_ns() + rules_of(thread)->epoch_offset, 0};
+        int64_t now = monotonic_ns() + rules_of(thread)->epoch_offset;
+        CounterRecord sample = {{.kind = COUNTER_RECORD}, load_relaxed(&site->blob), now, 0};
         memcpy(&sample.bits, &value, sizeof value);
         otelprof_set_latest(spool, load_relaxed(&site->entry), &sample);
         if (spool->header->sinks & 1 << FILE_SINK)

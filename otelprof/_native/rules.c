@@ -89,5 +89,6 @@ bool is_selected(const Rules *rules, const char *name, const char *group) {
     bool has_group = !group || rule_number(rules, "every_group");
     for_each_value(wanted, rules, "group")
         has_group = has_group || strcmp(wanted, group) == 0;
-    return has_group && (!*rule_text(rules, "include") || matches(rules, "include", name)) && !matches(rules, "exclude", name);
+    bool is_included = !*rule_text(rules, "include") || matches(rules, "include", name);
+    return has_group && is_included && !matches(rules, "exclude", name);
 }

@@ -25,8 +25,9 @@ static Site *new_site(const char *name, size_t size, const char *group, bool is_
     if (site) {
         const char *own = site->text;
         *site = (Site){.entry = -1, .is_counter = is_counter, .given_name = own, .given_size = size,
-                       .given_group = group ? own + given_group_at : NULL, .name = own + name_at, .name_size = name_size,
-                       .group = group ? own + group_at : NULL, .fields = own + fields_at, .fields_size = text.size - fields_at};
+                       .given_group = group ? own + given_group_at : NULL, .name = own + name_at,
+                       .name_size = name_size, .group = group ? own + group_at : NULL,
+                       .fields = own + fields_at, .fields_size = text.size - fields_at};
         memcpy(site->text, text.data, text.size);
     }
     buffer_free(&text);
@@ -45,7 +46,8 @@ static inline Site **place_of(Session *session, Site **found, uint64_t hash, con
     }
 }
 
-static Site *add_site(Session *session, uint64_t hash, const char *name, size_t size, const char *group, bool is_counter) {
+static Site *add_site(Session *session, uint64_t hash, const char *name, size_t size, const char *group,
+                      bool is_counter) {
     Site *site = new_site(name, size, group, is_counter), *other;
     if (!site)
         return NULL;
@@ -69,7 +71,8 @@ static uint32_t judge(Session *session, const Rules *rules, Site *site) {
     bool is_wanted = site->is_counter || is_selected(rules, site->name, site->group);
     spin_lock(&session->site_lock);
     if (is_wanted && site->entry < 0) {
-        int entry = (site->is_counter ? otelprof_find_counter : otelprof_find_region)(spool, site->name, site->name_size);
+        int entry = site->is_counter ? otelprof_find_counter(spool, site->name, site->name_size)
+                                     : otelprof_find_region(spool, site->name, site->name_size);
         if (entry < 0)
             note_trouble(session, TOO_MANY_NAMES);
         store_release(&site->entry, entry < 0 ? 0 : entry);

@@ -62,5 +62,6 @@ bool otelprof_has_finished(const SpoolMap *spool, const Slot *slot) {
     uint64_t end = load_acquire(&slot->region.end), stage = end >> STAGE_SHIFT, position = end - (stage << STAGE_SHIFT);
     if (!position || stage > entry_count(&spool->stages))
         return false;
-    return position <= load_acquire(stage ? &((Stage *)entry_at(&spool->stages, stage - 1))->head : &spool->header->head);
+    const uint64_t *head = stage ? &((Stage *)entry_at(&spool->stages, stage - 1))->head : &spool->header->head;
+    return position <= load_acquire(head);
 }

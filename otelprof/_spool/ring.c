@@ -68,7 +68,8 @@ static Outcome extend(SpoolMap *spool, size_t size) {
     int shift = spool->page_shift;
     uint64_t limit = spool->page_limit + (size >> shift ? (size >> shift) + 2 : 0);
     for (;;) {
-        uint64_t mapped = header->pages >> 24, held = header->pages & 0xFFFFFF, oldest_end = (mapped - held + 1) << shift;
+        uint64_t mapped = header->pages >> 24, held = header->pages & 0xFFFFFF;
+        uint64_t oldest_end = (mapped - held + 1) << shift;
         uint32_t page = held;
         if (header->head + size <= mapped << shift)
             return WRITTEN;

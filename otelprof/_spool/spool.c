@@ -43,7 +43,8 @@ static void lay_out(SpoolMap *spool, uint32_t version) {
                                  MAX_NAMES + 1 + (is_first ? 0 : MAX_OWN_ENTRIES), offsetof(Header, regions));
     spool->counters = place_table(spool, is_first ? offsetof(CounterEntry, spare) : sizeof(CounterEntry),
                                   MAX_NAMES + 1, offsetof(Header, counters));
-    spool->slots = place_table(spool, is_first ? offsetof(Slot, scope) : sizeof(Slot), MAX_SLOTS, offsetof(Header, slots));
+    spool->slots = place_table(spool, is_first ? offsetof(Slot, scope) : sizeof(Slot), MAX_SLOTS,
+                               offsetof(Header, slots));
     spool->blobs = place(spool, BLOB_BYTES);
     spool->pages = place(spool, spool->page_count << spool->page_shift);
     spool->stages = place_table(spool, sizeof(Stage), is_first ? 0 : MAX_STAGES, offsetof(Header, stages));
@@ -57,7 +58,8 @@ static int map(SpoolMap *spool, int file, const char *folder, uint32_t version) 
     /* What was cut off a file then reads as zeros, not as SIGBUS. */
     if (file >= 0 && (fstat(file, &status) || ((size_t)status.st_size < spool->size && ftruncate(file, spool->size))))
         return errno;
-    void *memory = mmap(NULL, spool->size, PROT_READ | PROT_WRITE, file < 0 ? MAP_PRIVATE | MAP_ANON : MAP_SHARED, file, 0);
+    int sharing = file < 0 ? MAP_PRIVATE | MAP_ANON : MAP_SHARED;
+    void *memory = mmap(NULL, spool->size, PROT_READ | PROT_WRITE, sharing, file, 0);
     if (memory == MAP_FAILED)
         return errno;
     spool->header = memory;
@@ -85,7 +87,8 @@ int otelprof_create(SpoolMap *spool, int file, const char *folder, size_t buffer
     header->page_limit = spool->page_limit;
     header->blob_bytes = 8; /* so that no blob is at 0 */
     size_t size = strlen(otelprof_overflow_name);
-    if (otelprof_find_region(spool, otelprof_overflow_name, size) || otelprof_find_counter(spool, otelprof_overflow_name, size))
+    if (otelprof_find_region(spool, otelprof_overflow_name, size) ||
+        otelprof_find_counter(spool, otelprof_overflow_name, size))
         return ENOSPC;
     store_release(&header->magic, SPOOL_MAGIC);
     return 0;
@@ -123,8 +126,8 @@ bool otelprof_has_space_to_spare(const char *folder, size_t size) {
     return (uint64_t)space.f_bavail * space.f_frsize >= (half < ENOUGH_LEFT_FREE ? half : ENOUGH_LEFT_FREE) + size;
 }
 
-/* Has the kernel write to each page that begins in this unused range. A full file system then gives an error here, where
- * our own first touch would raise SIGBUS; and unlike pwrite it needs no descriptor, which the program might close. */
+/* Has the kernel write to each page that begins in this unused range. A full file system then gives an error here,
+ * where our own first touch would raise SIGBUS; and unlike pwrite it needs no descriptor, which may get closed. */
 bool otelprof_reserve(char *start, size_t size) {
     for (char *page = start + -(uintptr_t)start % SMALLEST_PAGE; page < start + size; page += SMALLEST_PAGE) {
         if (getrlimit(RLIMIT_CORE, (struct rlimit *)page))

@@ -131,7 +131,8 @@ static inline uint64_t stage_tail(const Stage *stage, uint64_t ring_head) {
 /* How many bytes wait in a stage from `tail` on; none if it is damaged. */
 static inline size_t staged_bytes(const SpoolMap *spool, const Stage *stage, uint64_t tail) {
     uint64_t head = load_acquire(&stage->head), base = load_acquire(&stage->base);
-    return base <= tail && tail <= head && head - base <= spool->stage_bytes && (head - tail) % 8 == 0 ? head - tail : 0;
+    bool is_whole = base <= tail && tail <= head && head - base <= spool->stage_bytes && (head - tail) % 8 == 0;
+    return is_whole ? head - tail : 0;
 }
 
 #endif

@@ -24,7 +24,7 @@ enum { STRING_VALUE = 1, BOOL_VALUE, INT_VALUE, DOUBLE_VALUE, ARRAY_VALUE }; /* 
 typedef struct Buffer {
     char *data;
     size_t size, capacity;
-    char local[512]; /* most spans fit, and then nothing is allocated; after a word, so that records in it are aligned */
+    char local[512]; /* most spans fit, with nothing allocated; after a word, so that records in it are aligned */
     bool failed; /* out of memory: what it holds is of no use */
 } Buffer;
 

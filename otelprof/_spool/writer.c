@@ -85,7 +85,8 @@ void otelprof_wait_for_lock(uint32_t *lock) {
 
 Slot *otelprof_take_slot(SpoolMap *spool) {
     pthread_mutex_lock(&spool->mutex);
-    int index = spool->free_slot_count ? (int)spool->free_slots[--spool->free_slot_count] : otelprof_add_entry(&spool->slots, 0);
+    int index = spool->free_slot_count ? (int)spool->free_slots[--spool->free_slot_count]
+                                       : otelprof_add_entry(&spool->slots, 0);
     spool->header->untracked += index < 0;
     pthread_mutex_unlock(&spool->mutex);
     return index < 0 ? NULL : entry_at(&spool->slots, index);
@@ -146,7 +147,8 @@ static void put_reading(Buffer *out, const char *key, size_t key_size, uint64_t 
     if (!has_room(out, key_size + 17))
         return;
     char *at = out->data + out->size;
-    memcpy(at, (char[]){SPAN_ATTRIBUTES << 3 | DELIMITED, key_size + value_size + 5, KEY << 3 | DELIMITED, key_size}, 4);
+    size_t size = key_size + value_size + 5;
+    memcpy(at, (char[]){SPAN_ATTRIBUTES << 3 | DELIMITED, size, KEY << 3 | DELIMITED, key_size}, 4);
     memcpy(at + 4, key, key_size);
     at += 4 + key_size;
     memcpy(at, (char[]){VALUE << 3 | DELIMITED, value_size + 1, INT_VALUE << 3}, 3);

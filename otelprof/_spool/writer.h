@@ -68,12 +68,14 @@ static inline uint64_t next_id(uint64_t *state) {
     return mixed ? mixed : 1;
 }
 
-#define count_filtered(writer, field, n) \
-    ((writer)->stage ? add_alone(&(writer)->stage->counts.field, n) : (void)add_shared(&(writer)->spool->header->field, n))
+#define count_filtered(writer, field, n)                            \
+    ((writer)->stage ? add_alone(&(writer)->stage->counts.field, n) \
+                     : (void)add_shared(&(writer)->spool->header->field, n))
 
 /* Appends a record of `fixed` bytes and a tail. If `closes` is given, one store ends that region and publishes this. */
 __attribute__((always_inline))
-static inline Outcome append(Writer *writer, Record *record, size_t fixed, const char *tail, size_t size, Slot *closes) {
+static inline Outcome append(Writer *writer, Record *record, size_t fixed, const char *tail, size_t size,
+                             Slot *closes) {
     size_t stride = aligned(fixed + size);
     if (is_sealed(writer->spool))
         return REFUSED;
@@ -136,7 +138,8 @@ static inline void close_slot(Writer *writer, Slot *slot) {
 static inline void add_to_totals(Writer *writer, int index, const RegionRecord *region, bool has_failed, bool is_kept,
                                  const Readings *readings, uint32_t totalled) {
     int own = writer->uses[index] - BUSY_USES, bucket = 0;
-    RegionEntry *entry = own >= 0 ? (RegionEntry *)writer->spool->regions.entries + own : otelprof_lock_shared_entry(writer, index);
+    RegionEntry *entry = own >= 0 ? (RegionEntry *)writer->spool->regions.entries + own
+                                  : otelprof_lock_shared_entry(writer, index);
     uint64_t duration = region->end - region->start;
     while (duration > otelprof_bucket_bounds[bucket])
         bucket++;

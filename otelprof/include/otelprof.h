@@ -5,7 +5,7 @@
  *     otelprof_end();
  *
  * They record while a TracingSession is open in this process or in one that started it, or under `otelprof run`.
- * Otherwise each costs a load and a branch. Any thread may call them, with the GIL or without; a signal handler may not.
+ * Otherwise each costs a load and a branch. Any thread may call them, with or without the GIL; no signal handler may.
  * Text is UTF-8 and is copied. With OTELPROF_DISABLE defined, and off Linux, they compile to nothing.
  */
 #ifndef OTELPROF_H
