@@ -23,6 +23,8 @@ lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter-out %.h %.c,$(NATIVE))
+	$(CC) -fsyntax-only -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -Iotelprof $(filter %.c,$(NATIVE))
+	! grep -nE '.{121}' $(filter %.h %.c,$(NATIVE))
 	$(BIN)/mypy
 	$(BIN)/stubtest $(subst /,.,$(basename $(wildcard otelprof/*/*.pyi))) --ignore-missing-stub --ignore-disjoint-bases \
 		--allowlist .ci/stubtest-allowlist --mypy-config-file pyproject.toml

@@ -19,6 +19,9 @@
 
 char native_instance[37];
 
+static const char SESSION_ENDED[] = "its parent's session has ended";
+static char ended_run[64], successor[PATH_MAX];
+
 /* A text file's content, which the caller frees; or NULL. */
 static char *read_text(const char *folder, const char *name) {
     char path[PATH_MAX + 64], *text = NULL;
@@ -39,7 +42,16 @@ static bool is_run_open(const Rules *rules) {
     char *plan = read_text(rule_text(rules, "folder"), "plan.json");
     bool is_open = plan && strstr(plan, rule_text(rules, "run"));
     free(plan);
-    return is_open;
+    return is_open && strcmp(rule_text(rules, "run"), ended_run) != 0;
+}
+
+/* Its folder may be there for a while yet, with nobody to drain a spool. */
+void never_rejoin(const Session *session) {
+    snprintf(ended_run, sizeof ended_run, "%s", rule_text(session->rules, "run"));
+}
+
+bool has_successor(void) {
+    return access(successor, F_OK) == 0;
 }
 
 /* Each `off` is a variable and a value that switches profiling off. */
@@ -128,13 +140,18 @@ static void make_instance(void) {
 static Rules *latest_rules(void) {
     const char *invitation = getenv(INVITATION_VARIABLE), *parent = getenv("OTELPROF_PARENT");
     Rules *rules = invitation ? parse_rules(invitation) : NULL;
-    char *later = rules ? read_text(rule_text(rules, "root"), rule_text(rules, "successor")) : NULL;
-    if (later) {
+    if (!rules)
+        return NULL;
+    snprintf(successor, sizeof successor, "%s/%s", rule_text(rules, "root"), rule_text(rules, "successor"));
+    char *text = read_text(rule_text(rules, "root"), rule_text(rules, "successor"));
+    Rules *later = text ? parse_rules(text) : NULL;
+    free(text);
+    if (later && strcmp(rule_text(later, "run"), rule_text(rules, "run")) != 0) {
         free_rules(rules);
-        rules = parse_rules(later);
-        free(later);
+        return later;
     }
-    if (rules && parent && parse_traceparent(parent).span_id)
+    free_rules(later);
+    if (parent && parse_traceparent(parent).span_id)
         rules->default_parent = parse_traceparent(parent);
     return rules;
 }
@@ -147,6 +164,8 @@ static const char *try_to_join(Session *session) {
         return "its session is on another host. Put `otelprof run --` after the launcher, before the program";
     if (!*folder)
         return "its parent has no folder for spools. Set OTELPROF_SPOOL_DIR to one that has room";
+    if (!is_run_open(session->rules))
+        return SESSION_ENDED;
     make_instance();
     snprintf(draft, sizeof draft, "%s/native-%d-%.8s", folder, (int)getpid(), native_instance);
     snprintf(path, sizeof path, "%s.spool", draft);
@@ -155,22 +174,24 @@ static const char *try_to_join(Session *session) {
         unlink(draft);
         unlink(path);
     }
-    return !error ? NULL : error == ENOENT ? "its parent's session has ended" : strerror(error);
+    return !error ? NULL : error == ENOENT ? SESSION_ENDED : strerror(error);
 }
 
-Session *join_run(void) {
+Session *join_run(bool *awaits_successor) {
+    bool knew_of_end = *awaits_successor || *ended_run;
     Rules *rules = latest_rules();
     SpoolMap *spool = rules && !is_switched_off(rules) ? calloc(1, sizeof *spool) : NULL;
     Session *session = spool ? begin_session(spool, rules) : NULL;
     const char *trouble = session ? try_to_join(session) : NULL;
+    *awaits_successor = trouble == SESSION_ENDED;
     if (session && !trouble)
         return session;
-    if (trouble) {
+    if (trouble && !(*awaits_successor && knew_of_end))
         fprintf(stderr, "otelprof: the native regions of process %d are not recorded: %s\n", (int)getpid(), trouble);
+    if (session)
         leave_run(session);
-    } else {
+    else
         free(spool);
-    }
     free(session);
     free_rules(rules);
     return NULL;

@@ -57,7 +57,7 @@ typedef struct Session {
     Site *sites[SITE_TABLE_SIZE];
 } Session;
 
-typedef enum FrameState { UNRECORDED, RECORDED, INHERITED /* from the parent process, which records it */ } FrameState;
+typedef enum FrameState { UNRECORDED, RECORDED, DISOWNED /* another process records it */ } FrameState;
 
 /* A region that has begun. */
 typedef struct Frame {
@@ -99,6 +99,7 @@ typedef struct Thread {
 extern pthread_mutex_t otelprof_mutex;
 extern FindHostSpan find_host_span;
 Session *session_to_record_in(void);
+bool is_too_soon_to_try(void);
 Session *begin_session(SpoolMap *spool, Rules *rules);
 void set_paused(int is_paused);
 __attribute__((visibility("default"))) void otelprof_connect(const struct otelprof_abi_ **link, int version);
@@ -106,21 +107,25 @@ __attribute__((visibility("default"))) void otelprof_connect(const struct otelpr
 /* joining.c */
 #define INVITATION_VARIABLE "OTELPROF_NATIVE"
 extern char native_instance[37];
-Session *join_run(void);
+/* NULL if it cannot. If the run has ended, `awaits_successor` is then true: the parent may open another session. */
+Session *join_run(bool *awaits_successor);
+bool has_successor(void);
 void leave_run(Session *session);
+void never_rejoin(const Session *session);
 
 /* threads.c */
 extern __thread Thread *this_thread;
 extern Thread handles;
 Thread *bind_thread(void);
 void release_threads(void);
+void disown_open_regions(void);
 void wait_for_threads(void);
-void spare_open_regions(void);
 void keep_only_this_thread(void);
 
 /* regions.c */
 extern const struct otelprof_abi_ native_abi;
 void end_open_frames(Thread *thread);
+void spare_current_span(void);
 
 /* details.c */
 void put_clean_text(Buffer *out, const char *text, size_t max_characters);

@@ -55,6 +55,7 @@ static bool open_perf(PerfCounters *perf, const Rules *rules) {
 }
 
 static void read_groups(PerfCounters *perf, const Rules *rules, uint64_t *reading) {
+    DEFER_CANCELLATION;
     for (int index = 0, size; index < rules->perf_count; index += size, reading += PERF_COUNTS + size) {
         size = rules->perf[index].group_size;
         ssize_t wanted = (PERF_COUNTS + size) * sizeof *reading;

@@ -47,6 +47,11 @@ static Parent hand_out_current(Thread *thread) {
     return host.parent.span_id ? host.parent : (Parent){0};
 }
 
+/* Before a fork: the child's regions will name it as their parent. */
+void spare_current_span(void) {
+    hand_out_current(this_thread ? this_thread : &(Thread){0});
+}
+
 /* Gives a frame its ids, its clock and its sampling decision. */
 static inline void place(Frame *frame, const Parent *parent, const Rules *rules, Writer *writer) {
     RegionRecord *region = &frame->region;

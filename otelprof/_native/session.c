@@ -6,8 +6,12 @@
 pthread_mutex_t otelprof_mutex = PTHREAD_MUTEX_INITIALIZER;
 FindHostSpan find_host_span;
 
+enum { RETRY_NS = 1000000 }; /* less than it takes to open a session */
+
 static Session *session;
 static bool may_join = true;
+static int64_t next_try; /* while the parent is between sessions: when to look for its next one; else 0 */
+static int inherited_pause = -1; /* whether the process was paused when it forked this one; -1 if that is not known */
 
 Session *begin_session(SpoolMap *spool, Rules *rules) {
     Session *begun = calloc(1, sizeof *begun);
@@ -29,17 +33,40 @@ static void end_session(void) {
     session = NULL;
 }
 
+static void join(void) {
+    bool awaits_successor = next_try != 0;
+    if (!awaits_successor || has_successor())
+        session = join_run(&awaits_successor);
+    may_join = !session && awaits_successor;
+    store_release(&next_try, may_join ? monotonic_ns() + RETRY_NS : 0);
+    if (session && inherited_pause >= 0)
+        store_release(&session->spool->header->paused, inherited_pause);
+    inherited_pause = -1;
+}
+
+static void stop_joining(void) {
+    may_join = false;
+    inherited_pause = -1;
+    store_release(&next_try, 0);
+}
+
+bool is_too_soon_to_try(void) {
+    int64_t when = load_acquire(&next_try);
+    return when && monotonic_ns() < when;
+}
+
 /* Under the mutex. */
 Session *session_to_record_in(void) {
     if (session && load_relaxed(&session->spool->header->superseded)) {
+        never_rejoin(session);
+        if (session->lock_pin)
+            disown_open_regions();
         end_session();
         may_join = true;
     }
-    if (!session && may_join) {
-        may_join = false;
-        session = join_run();
-    }
-    if (!session)
+    if (!session && may_join)
+        join();
+    if (!session && !may_join)
         switch_links(false);
     return session;
 }
@@ -48,7 +75,7 @@ void otelprof_attach(SpoolMap *spool, const char *invitation, FindHostSpan find)
     pthread_mutex_lock(&otelprof_mutex);
     Rules *rules = parse_rules(invitation);
     store_release(&find_host_span, find);
-    may_join = false;
+    stop_joining();
     /* If native code joined this run first, it keeps its own spool, and so its open regions. */
     if (session && session->spool != spool &&
         !(session->lock_pin && rules && strcmp(rule_text(rules, "run"), rule_text(session->rules, "run")) == 0))
@@ -56,8 +83,12 @@ void otelprof_attach(SpoolMap *spool, const char *invitation, FindHostSpan find)
     if (rules && session) {
         Rules *earlier = __atomic_exchange_n(&session->rules, rules, __ATOMIC_ACQ_REL);
         wait_for_threads();
+        uint32_t *paused = &session->spool->header->paused;
+        if (!session->python_header && load_relaxed(paused) != rule_number(earlier, "paused"))
+            store_release(&spool->header->paused, load_relaxed(paused)); /* as native code chose before Python joined */
+        else if (session->spool != spool)
+            store_release(paused, load_relaxed(&spool->header->paused));
         free_rules(earlier);
-        store_release(&session->spool->header->paused, load_relaxed(&spool->header->paused));
     } else if (rules && !(session = begin_session(spool, rules))) {
         free_rules(rules);
     }
@@ -81,7 +112,7 @@ void otelprof_detach(SpoolMap *spool) {
 
 void otelprof_stay_out(void) {
     pthread_mutex_lock(&otelprof_mutex);
-    may_join = false;
+    stop_joining();
     pthread_mutex_unlock(&otelprof_mutex);
 }
 
@@ -112,11 +143,15 @@ void otelprof_connect(const struct otelprof_abi_ **link, int version) {
                         "release has version %d; upgrade otelprof\n", version, OTELPROF_ABI_VERSION);
 }
 
+static int paused_at_fork = -1;
+
 static void before_fork(void) {
     if (this_thread && this_thread->is_inside) /* a signal handler forks, and the mutex may be this thread's */
         return;
     pthread_mutex_lock(&otelprof_mutex);
-    spare_open_regions();
+    if (session)
+        spare_current_span();
+    paused_at_fork = session ? (int)load_relaxed(&session->spool->header->paused) : inherited_pause;
 }
 
 static void after_fork_in_parent(void) {
@@ -129,6 +164,7 @@ static void after_fork_in_child(void) {
     if (session && session->lock_pin)
         otelprof_blank(session->spool);
     may_join = may_join || session;
+    inherited_pause = paused_at_fork;
     session = NULL;
     *native_instance = 0;
     keep_only_this_thread();

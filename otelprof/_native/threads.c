@@ -26,6 +26,7 @@ static void release(Thread *thread) {
 }
 
 static void on_thread_exit(void *ended) {
+    DEFER_CANCELLATION;
     Thread *thread = ended;
     thread->is_inside = true;
     pthread_mutex_lock(&otelprof_mutex);
@@ -77,6 +78,11 @@ static void describe(Thread *thread) {
 
 /* The slow way in: a thread's first call in a session. It returns as `enter` does. */
 Thread *bind_thread(void) {
+    if (is_too_soon_to_try()) {
+        if (this_thread)
+            this_thread->is_inside = false;
+        return NULL;
+    }
     DEFER_CANCELLATION;
     int saved_error = errno;
     pthread_mutex_lock(&otelprof_mutex);
@@ -90,6 +96,7 @@ Thread *bind_thread(void) {
             describe(thread);
         }
         if (!thread->session) {
+            end_open_frames(thread); /* those from before a fork, whose ends it will not see */
             leave(thread);
             thread = NULL;
         }
@@ -120,10 +127,18 @@ void wait_for_threads(void) {
     with_each_thread(NULL);
 }
 
-/* Before a fork: the child's regions will name them as parents. */
-void spare_open_regions(void) {
-    if (this_thread && this_thread->parent)
-        this_thread->parent->is_spared = true;
+static void disown(Thread *thread) {
+    for (Frame *frame = thread->top; frame; frame = frame->outer) {
+        if (frame->state == RECORDED) {
+            release_site(frame->site);
+            frame->state = DISOWNED;
+        }
+    }
+}
+
+/* Leaves them in the spool, for its adopter to end. */
+void disown_open_regions(void) {
+    with_each_thread(disown);
 }
 
 /* In a forked child. The others' memory is left as it is, since they may have been in the middle of anything. */
@@ -135,7 +150,5 @@ void keep_only_this_thread(void) {
         return;
     threads->session = NULL;
     threads->previous = threads->next = NULL;
-    for (Frame *frame = threads->top; frame; frame = frame->outer)
-        if (frame->state == RECORDED)
-            frame->state = INHERITED;
+    disown(threads);
 }

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from otelprof import _notices
+from otelprof._guest import threads
 from otelprof._run import native_spools, trace_file
 from otelprof._run.archive import totals_of
 from otelprof._run.locks import FileLock
@@ -21,6 +22,7 @@ from otelprof._spool.spool import DamagedSpool, NewerSpool, Spool
 
 # Each claim holds two descriptors and its memory until the slowest sink has taken its spans.
 MAX_CLAIMS = 64
+_LAST_CALL_SECONDS = 0.05  # for a dismissed process's threads to return from the calls that they are in
 _TIMED_OUT = {"file": "write_failed", "otlp": "unreachable", "processors": "timeout"}
 
 
@@ -52,13 +54,7 @@ class Adoptions:
             if len(self.claims) >= MAX_CLAIMS:
                 return True
             if claim := self._claim(name):
-                reader.end_open_slots(claim.ring)
-                native_spools.tell_troubles(claim.ring.spool, _notices.report)
-                if self._output and claim.ring.feeds(FILE):
-                    self._output.drain(claim.ring)
-                self.claims.append(claim)
-                for sender in self._senders:
-                    sender.adopt(claim.ring, keeps_if_refused=self._is_earlier_run)
+                self._take_over(claim)
         return False
 
     def orphans(self) -> Iterator[str]:
@@ -68,8 +64,8 @@ class Adoptions:
     def follow(self, home: Ring) -> None:
         """Begins to drain the live processes that cannot do so themselves. `home` is this process's ring."""
         known = self.left_alone | {claim.name for claim in self.claims} | self.followers.keys()
-        for name in filter(is_native, self.run.spools()):
-            if name not in known and (lock := self._lock_draining(name)) and (ring := self._open(name, home)):
+        for name in (name for name in self.run.spools() if is_native(name) and name not in known):
+            if self.run.is_held(name) and (lock := self._lock_draining(name)) and (ring := self._open(name, home)):
                 self.followers[name] = follower = Follower(lock, ring)
                 for sender in self._senders:
                     sender.adopt(ring, keeps_if_refused=False)
@@ -77,8 +73,21 @@ class Adoptions:
         for follower in self.followers.values():
             native_spools.tell_troubles(follower.ring.spool, _notices.report)
 
+    def dismiss_followed(self) -> bool:
+        """Ends the live processes' recording, and adopts their spools as if they had died. False if there are none."""
+        if not self.followers:
+            return False
+        for follower in self.followers.values():
+            follower.ring.spool.supersede()
+        threads.sleep(_LAST_CALL_SECONDS)
+        while self.followers:
+            name, follower = self.followers.popitem()
+            follower.stop()
+            self._take_over(Claim(name, follower.lock, follower.ring))
+        return True
+
     def stop_following(self) -> None:
-        """Leaves the live processes to the next leader, or to `otelprof recover`."""
+        """Leaves the live processes to the next leader."""
         while self.followers:
             name, follower = self.followers.popitem()
             follower.stop()
@@ -126,6 +135,15 @@ class Adoptions:
                 self.claims.remove(claim)
             for sender in self._senders:
                 sender.let_go(claim.ring)
+
+    def _take_over(self, claim: Claim) -> None:
+        reader.end_open_slots(claim.ring)
+        native_spools.tell_troubles(claim.ring.spool, _notices.report)
+        if self._output and claim.ring.feeds(FILE):
+            self._output.drain(claim.ring)
+        self.claims.append(claim)
+        for sender in self._senders:
+            sender.adopt(claim.ring, keeps_if_refused=self._is_earlier_run)
 
     def _is_orphan(self, name: str) -> bool:
         if self.run.is_held(name):

@@ -61,7 +61,7 @@ class Delivery:
         has_begun.wait(_THREAD_SECONDS)  # it needs the GIL once, and the program may never let go of that again
 
     def tick(self) -> None:
-        """Answers other processes' requests to flush; and, in the leader, follows native processes and adopts the dead."""
+        """Answers requests to flush. The leader also follows native processes, and adopts the dead."""
         if self._flushes_seen != (requests := self._ring.spool.flush_requests):
             self._flushes_seen = requests
             for sender in self._senders:
@@ -230,8 +230,7 @@ class Delivery:
         """Writes what they have recorded so far, and returns how far the other sinks must get in each ring."""
         if not self._adoptions:
             return []
-        with suppress(threads.NoMoreThreads):
-            self._adoptions.follow(self._ring)
+        self._follow_or_dismiss(self._adoptions)
         rings = [follower.ring for follower in self._adoptions.followers.values()]
         for ring in rings:
             ring.gather()
@@ -240,6 +239,12 @@ class Delivery:
         for sender in self._senders:
             sender.wake()
         return [(ring, ring.head) for ring in rings]
+
+    def _follow_or_dismiss(self, adoptions: Adoptions) -> bool:
+        """Native processes record for only as long as one is left that can drain them. True if any were dismissed."""
+        with suppress(threads.NoMoreThreads):
+            adoptions.follow(self._ring)
+        return not self._live_peers() and adoptions.dismiss_followed()
 
     def _live_peers(self) -> list[str]:
         """The other live processes that can deliver spans."""
@@ -288,11 +293,14 @@ class Delivery:
 
     def _try_to_sign_out(self, adoptions: Adoptions, own: Claim) -> bool | None:
         """Returns whether this was the last process; or None, if the run's lock cannot be had."""
+        has_dismissed = False  # once only, since new processes may keep coming
         try:
             while True:
                 with adoptions.run.locked(self._patience()):
                     if not any(adoptions.orphans()):
-                        return self._sign_out(adoptions, own)
+                        if has_dismissed or not self._follow_or_dismiss(adoptions):
+                            return self._sign_out(adoptions, own)
+                        has_dismissed = True
                 self._deliver_all()
         except RunIsLocked as error:
             self._lock_trouble = error

@@ -39,6 +39,8 @@ enum {
     STAGE_SHIFT = 48, /* a Slot's `end` has a stage's number, from 1, above its position; 0 is the ring */
 };
 
+enum { HELD_BY_OWNER = 1, HELD_BY_DRAINER }; /* Header.ring_lock */
+
 enum { FILE_SINK, OTLP_SINK, PROCESSOR_SINK, SINKS };
 
 /* The first reasons for a loss; sinks add their own after these. */

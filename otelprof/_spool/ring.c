@@ -10,9 +10,27 @@
 /* Polls are counted, not timed, so that a stop of the whole job does not use them up. */
 enum { POLL_MICROSECONDS = 200, POLLS_FOR_LOCK = 1000, POLLS_FOR_ROOM = 10000 };
 
+static void repair_stages(SpoolMap *spool) {
+    for (size_t index = 0; index < entry_count(&spool->stages); index++) {
+        Stage *stage = entry_at(&spool->stages, index);
+        store_release(&stage->tail, stage_tail(stage, spool->header->head));
+        store_release(&stage->moved_at, 0);
+    }
+}
+
+static bool try_to_lock_ring(SpoolMap *spool) {
+    uint32_t holder = 0, self = spool->is_foreign ? HELD_BY_DRAINER : HELD_BY_OWNER;
+    if (__atomic_compare_exchange_n(&spool->header->ring_lock, &holder, self, 0, __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE))
+        return true;
+    if (holder != HELD_BY_DRAINER || self != HELD_BY_DRAINER)
+        return false;
+    repair_stages(spool); /* there is one drainer at a time, so the holder was killed */
+    return true;
+}
+
 static bool lock_ring(SpoolMap *spool) {
     pthread_mutex_lock(&spool->mutex);
-    for (int polls = 0; __atomic_exchange_n(&spool->header->ring_lock, 1, __ATOMIC_ACQUIRE); polls++) {
+    for (int polls = 0; !try_to_lock_ring(spool); polls++) {
         if (spool->is_lock_stalled || polls == POLLS_FOR_LOCK) {
             spool->is_lock_stalled = true;
             pthread_mutex_unlock(&spool->mutex);
@@ -151,18 +169,13 @@ bool otelprof_collect(SpoolMap *spool) {
 }
 
 void otelprof_repair(SpoolMap *spool) {
-    Header *header = spool->header;
-    for (size_t index = 0; index < entry_count(&spool->stages); index++) {
-        Stage *stage = entry_at(&spool->stages, index);
-        store_release(&stage->tail, stage_tail(stage, header->head));
-        store_release(&stage->moved_at, 0);
-    }
+    repair_stages(spool);
     for (size_t index = 0; index < entry_count(&spool->slots); index++) {
         Slot *slot = entry_at(&spool->slots, index);
         if (!otelprof_has_finished(spool, slot)) /* its record was never published, and others will take its place */
             slot->region.end = 0;
     }
-    store_release(&header->ring_lock, 0);
+    store_release(&spool->header->ring_lock, 0);
 }
 
 bool otelprof_wait_for_room(SpoolMap *spool) {

@@ -54,7 +54,10 @@ static void lay_out(SpoolMap *spool, uint32_t version) {
 
 static int map(SpoolMap *spool, int file, const char *folder, uint32_t version) {
     struct stat status;
+    struct rlimit limit;
     lay_out(spool, version);
+    if (file >= 0 && !spool->is_foreign && !getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < spool->size)
+        return EFBIG; /* without the SIGXFSZ, which would end a native program */
     /* What was cut off a file then reads as zeros, not as SIGBUS. */
     if (file >= 0 && (fstat(file, &status) || ((size_t)status.st_size < spool->size && ftruncate(file, spool->size))))
         return errno;

@@ -62,6 +62,8 @@ __asm__(".pushsection .note.otelprof, \"a\", %note\n"
         ".long otelprof_link_1_ - .\n"
         ".popsection");
 
+#define OTELPROF_LINK_ __atomic_load_n(&otelprof_link_1_, __ATOMIC_RELAXED)
+
 /* Weak, so that a program without them still links. */
 static char *otelprof_getenv_(const char *) __attribute__((weakref("secure_getenv")));
 static void *otelprof_dlopen_(const char *, int) __attribute__((weakref("dlopen")));
@@ -73,14 +75,12 @@ __attribute__((constructor(101))) static void otelprof_connect_(void) {
         void *symbol;
         void (*function)(const struct otelprof_abi_ **link, int version);
     } connect;
-    const char *path = otelprof_getenv_ ? otelprof_getenv_("OTELPROF_LIBRARY") : OTELPROF_NULL_;
+    const char *path = otelprof_getenv_ && !OTELPROF_LINK_ ? otelprof_getenv_("OTELPROF_LIBRARY") : OTELPROF_NULL_;
     void *library = path && otelprof_dlopen_ && otelprof_dlsym_ ? otelprof_dlopen_(path, 2) : OTELPROF_NULL_;
     connect.symbol = library ? otelprof_dlsym_(library, "otelprof_connect") : OTELPROF_NULL_;
     if (connect.symbol)
         connect.function(&otelprof_link_1_, OTELPROF_ABI_VERSION);
 }
-
-#define OTELPROF_LINK_ __atomic_load_n(&otelprof_link_1_, __ATOMIC_RELAXED)
 #else
 #define OTELPROF_LINK_ OTELPROF_NULL_
 #endif

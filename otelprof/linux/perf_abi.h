@@ -18,7 +18,7 @@ static inline void ring_release(char *page, uint64_t tail) {
     __atomic_store_n((uint64_t *)(page + RING_TAIL_OFFSET), tail, __ATOMIC_RELEASE);
 }
 
-/* read(2), inline where we can: libc's handles thread cancellation, and every return after a system call mispredicts. */
+/* read(2), inline where we can: libc's handles cancellation, and every return after a system call mispredicts. */
 static inline ssize_t read_group(int leader, uint64_t *reading, size_t size) {
 #if defined(__linux__) && defined(__x86_64__) && !defined(__ILP32__)
     ssize_t result = 0; /* the call's number */
@@ -30,7 +30,7 @@ static inline ssize_t read_group(int leader, uint64_t *reading, size_t size) {
 }
 
 /* A group's reading is the kernel's: the number of events, two times, and the counts. Once checked, the first word is
- * replaced with an epoch, which changes at any gap that the two times do not show; or with 0 if there was no reading. */
+ * replaced with an epoch, which changes at any gap that the two times do not show; or with 0 if it was not read. */
 enum { PERF_EPOCH, PERF_ENABLED, PERF_RUNNING, PERF_COUNTS };
 
 static inline int has_run(const uint64_t *before, const uint64_t *after) {
@@ -45,7 +45,8 @@ static inline uint64_t scaled_count(const uint64_t *before, const uint64_t *afte
     uint64_t count = after[PERF_COUNTS + index] - before[PERF_COUNTS + index];
     if (!is_partial(before, after))
         return count;
-    double estimate = (double)count * (after[PERF_ENABLED] - before[PERF_ENABLED]) / (after[PERF_RUNNING] - before[PERF_RUNNING]);
+    double estimate = (double)count * (after[PERF_ENABLED] - before[PERF_ENABLED]) /
+                      (after[PERF_RUNNING] - before[PERF_RUNNING]);
     return estimate < (double)INT64_MAX ? (uint64_t)(estimate + 0.5) : INT64_MAX;
 }
 
