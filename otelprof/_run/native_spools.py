@@ -21,7 +21,7 @@ _PREFIX = "native-"
 _TROUBLES = {
     "extra_end": "native code ended a region that it had not begun, or had begun before the session; the end is "
     "ignored. Match each otelprof_end with one otelprof_begin on the same thread",
-    "nested_too_deep": "native code has too many regions open, and deeper ones are dropped; is an otelprof_end missing?",
+    "nested_too_deep": "native code has too many regions open, so deeper ones are dropped; is an otelprof_end missing?",
     "too_many_names": f"there is room for the metrics of {MAX_NAMES} names, and native code's later ones are counted "
     f'under "{OVERFLOW}". The trace keeps every name. Put what varies in an attribute',
     "no_perf_counters": "a native thread could not open its perf counters, so its regions have no counts; raise "
