@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
-NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h c))
+NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h c) otelprof/*/*/*.[ch])
 # The rest spend their time in other programs, or in Python alone.
 SANITIZED_TESTS := $(addprefix tests/,regions session guest linux offline promises/test_formats.py \
 	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py \

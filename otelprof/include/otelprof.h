@@ -66,20 +66,22 @@ __asm__(".pushsection .note.otelprof, \"a\", %note\n"
 
 /* Weak, so that a program without them still links. */
 static char *otelprof_getenv_(const char *) __attribute__((weakref("secure_getenv")));
-static void *otelprof_dlopen_(const char *, int) __attribute__((weakref("dlopen")));
 static void *otelprof_dlsym_(void *, const char *) __attribute__((weakref("dlsym")));
 
 /* Code that is loaded after the session began finds otelprof's library by the variable that the session set. */
 __attribute__((constructor(101))) static void otelprof_connect_(void) {
     union {
         void *symbol;
-        void (*function)(const struct otelprof_abi_ **link, int version);
-    } connect;
+        void *(*open)(const char *path, int flags);
+        void (*connect)(const struct otelprof_abi_ **link, int version);
+    } found;
     const char *path = otelprof_getenv_ && !OTELPROF_LINK_ ? otelprof_getenv_("OTELPROF_LIBRARY") : OTELPROF_NULL_;
-    void *library = path && otelprof_dlopen_ && otelprof_dlsym_ ? otelprof_dlopen_(path, 2) : OTELPROF_NULL_;
-    connect.symbol = library ? otelprof_dlsym_(library, "otelprof_connect") : OTELPROF_NULL_;
-    if (connect.symbol)
-        connect.function(&otelprof_link_1_, OTELPROF_ABI_VERSION);
+    /* A static program, in which the library would crash, finds no dlopen this way. */
+    found.symbol = path && otelprof_dlsym_ ? otelprof_dlsym_(OTELPROF_NULL_, "dlopen") : OTELPROF_NULL_;
+    void *library = found.symbol ? found.open(path, 2) : OTELPROF_NULL_;
+    found.symbol = library ? otelprof_dlsym_(library, "otelprof_connect") : OTELPROF_NULL_;
+    if (found.symbol)
+        found.connect(&otelprof_link_1_, OTELPROF_ABI_VERSION);
 }
 #else
 #define OTELPROF_LINK_ OTELPROF_NULL_

@@ -1,4 +1,4 @@
-/* The C core with no Python: writers, a drainer and a reader, while sessions come and go. It prints each one's counts. */
+/* The C core with no Python: writers, a drainer and a reader, while sessions come and go. It prints their counts. */
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -34,7 +34,7 @@ def compile_to(output, *arguments, compiler="gcc", include=None):
     standard = "-std=c++11" if compiler == "g++" else "-std=c99"
     command = [tools.program(compiler), standard, *STRICT, "-I", include or otelprof.get_include(), *arguments]
     done = subprocess.run([*command, "-o", output], capture_output=True, text=True, timeout=240)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0 and not done.stderr, done.stderr
     return output
 
 

@@ -18,7 +18,7 @@ FUSSY = ["-Wshadow", "-Wconversion", "-Wcast-qual", "-Wundef", "-Wredundant-decl
 FUSSY_CPP = [*FUSSY, "-Wold-style-cast", "-Wzero-as-null-pointer-constant"]
 LIBRARIES = {
     "plain": [],
-    "lto": ["-O2", "-flto=1", "-flto-partition=max"],
+    "lto": ["-O2", "-flto=2", "-flto-partition=max"],
     "trimmed": [
         *("-O2", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-s"),
         "-Wl,--gc-sections,--version-script=exports,-z,defs,-z,now",
@@ -72,7 +72,7 @@ def test_a_cpp_program(tmp_path, flags):
     assert repr({key: attributes[key] for key in wanted}) == repr(wanted)
 
 
-@pytest.mark.parametrize("flag", ["-DOTELPROF_DISABLE", "-static"])
+@pytest.mark.parametrize("flag", ["-DOTELPROF_DISABLE", "-static", "-static-pie"])
 def test_a_disabled_or_static_program_runs_unrecorded(tmp_path, flag):
     compile_to("program", flag, "main.c")
     assert "no span reached" in run_cli(tmp_path, "run", "-o", "run.otlp", "--", "./program").stderr

@@ -38,7 +38,13 @@ def test_with_no_session_it_does_nothing(native):
 def test_a_program_with_threads_forks_and_an_exit_status(native):
     commands = "begin:main close team:_:2 fork:child:1 pause fork:paused:0 resume end end begin:open exit:_:3"
     spans = native.run(*commands.split(), status=3)
-    assert family(spans) == {("main", None), ("thread", "main"), ("name-0", "thread"), ("child", "main"), ("open", None)}
+    assert family(spans) == {
+        ("main", None),
+        ("thread", "main"),
+        ("name-0", "thread"),
+        ("child", "main"),
+        ("open", None),
+    }
     assert (len(spans), unfinished(spans)) == (7, ["open"])
     main, child = only(spans, "main").resource, only(spans, "child").resource
     assert (main["service.name"], main["process.executable.name"]) == ("solver", "solver")

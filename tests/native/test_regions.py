@@ -291,7 +291,9 @@ def test_perf_counters(native):
             c.run_team(20, 0, False)
             assert len(os.listdir("/proc/self/fd")) < before + 10
     """)
-    alone = native.run("region:first", "close", "region:next", "touch:touch:500", env={"OTELPROF_EVENTS": "page_faults"})
+    alone = native.run(
+        "region:first", "close", "region:next", "touch:touch:500", env={"OTELPROF_EVENTS": "page_faults"}
+    )
     for spans in (in_python, alone):
         assert 500 <= only(spans, "touch").attributes["perf.page_faults"] < 600
     assert all(span.attributes["perf.task_clock"] > 0 for span in in_python)
