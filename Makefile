@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h c) otelprof/*/*/*.[ch])
 # The rest spend their time in other programs, or in Python alone.
 SANITIZED_TESTS := $(addprefix tests/,regions session guest linux offline promises/test_formats.py \
-	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py \
+	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py native/test_regions.py \
 	$(addprefix processes/test_,recovery.py disks.py descriptors.py stopped_peers.py outages.py))
 
 .PHONY: demo test soak lint sanitize pythons package bench dev clean

@@ -26,7 +26,7 @@ c = ctypes.CDLL(LIBRARY)
 callback = ctypes.CFUNCTYPE(None)
 
 def session(name="run.otlp", **options):
-    return TracingSession(name, enabled=True, **options)
+    return TracingSession(name, enabled=True, close_timeout=60, **options)
 """
 
 

@@ -56,7 +56,7 @@ def test_a_program_with_threads_forks_and_an_exit_status(native):
 
 def test_a_program_obeys_the_variables_and_can_exec(native):
     env = {"OTELPROF_EXCLUDE": "n*", "OTELPROF_PAUSED": "1"}
-    assert native.run("region:early", "resume", "region:noisy", "begin:open", "exec", env=env)[0].name == "open"
+    assert count_names(native.run("region:early", "resume", "region:noisy", "region:wanted", env=env)) == {"wanted": 1}
     spans = native.run("begin:open", "exec")
     assert (count_names(spans), unfinished(spans)) == ({"open": 1, "after-exec": 1}, ["open"])
 

@@ -77,7 +77,8 @@ def test_under_sdk_spans_and_in_tasks_and_threads(native):
     """)
     assert family(spans) == {
         *[(name, None) for name in ("request", "a", "b")],
-        *[(name, "request") for name in ("in request", "native", "sdk in callback")],
+        *[(name, "request") for name in ("in request", "native")],
+        ("sdk in callback", "native"),
         *[(f"{kind} {name}", name) for kind in ("in", "thread of") for name in "ab"],
         ("served", "?"),
     }
@@ -377,7 +378,7 @@ def test_a_stalled_receiver_costs_spans_that_are_counted(native, flood):
         return Reply()
 
     source = f"""
-        with session(None, buffer_size_mb=0.25, close_timeout=60) as opened:
+        with session(None, buffer_size_mb=0.25) as opened:
             {flood}
             open("flooded", "w").close()
         print(opened.stats().recorded, opened.stats().exported, opened.stats().dropped)

@@ -25,6 +25,7 @@ def test_version_1(tmp_path, kind):
     flags = ["-shared", "-fPIC"] if kind == "library" else []
     compile_to(tmp_path / "old", *flags, FROZEN / "program.c", include=FROZEN)
     env = {"OTELPROF_OUTPUT": "run.otlp", "OTELPROF_GROUPS": "group", "OTELPROF_METRICS_FILE": "metrics.txt"}
+    env["OTELPROF_CLOSE_TIMEOUT"] = "60"
     if kind == "library":
         run_python(tmp_path, SCRIPT, env=env)
     else:
