@@ -5,15 +5,19 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context, metrics, trace
 from opentelemetry.metrics import _internal as metrics_state
+from opentelemetry.sdk.version import __version__ as sdk_version
 from opentelemetry.util._once import Once
 
 from otelprof._guest import threads
 
 if TYPE_CHECKING:
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import MetricReader
+    from opentelemetry.sdk.metrics.view import Aggregation
     from opentelemetry.sdk.trace import SpanProcessor, Tracer, TracerProvider
     from opentelemetry.sdk.trace.sampling import ParentBased, Sampler
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -48,6 +52,13 @@ def stand_in_as_global(provider: trace.TracerProvider, on_replaced: Callable[[],
     trace._TRACER_PROVIDER = provider
 
 
+def force_global(provider: trace.TracerProvider | None) -> None:
+    """Makes `provider` the global one for good, whichever was before. None leaves the place open."""
+    trace._TRACER_PROVIDER_SET_ONCE, trace._TRACER_PROVIDER = Once(), None
+    if provider:
+        trace.set_tracer_provider(provider)
+
+
 def meter_stand_in_as_global(provider: metrics.MeterProvider, on_replaced: Callable[[], None]) -> None:
     """The same for `set_meter_provider`. Instruments made while there was no provider follow the global one."""
     metrics_state._METER_PROVIDER_SET_ONCE = _WatchedOnce(on_replaced)
@@ -66,6 +77,42 @@ def give_instruments_real_locks() -> None:
     for module in (sdk.aggregation, sdk._view_instrument_match, sdk.measurement_consumer, exemplar_reservoir):
         vars(module)["Lock"] = threads.RLock
     vars(sdk.metric_reader_storage)["RLock"] = threads.RLock
+
+
+def attach_reader(provider: "MeterProvider", reader: "MetricReader") -> None:
+    """Gives `reader` what is measured from now on, and nothing earlier, even if it was attached before."""
+    consumer: Any = provider._measurement_consumer
+    if hasattr(consumer, "add_metric_reader"):
+        consumer.add_metric_reader(reader)
+    else:  # an older SDK takes readers only as the provider is made
+        from opentelemetry.sdk.metrics._internal.metric_reader_storage import MetricReaderStorage
+
+        preferences: Any = reader._instrument_class_temporality, reader._instrument_class_aggregation
+        storage = MetricReaderStorage(consumer._sdk_config, *preferences)
+        consumer._reader_storages = {**consumer._reader_storages, reader: storage}
+    reader._set_collect_callback(consumer.collect)
+
+
+def lasting_gauges() -> "dict[type, Aggregation]":
+    """A reader's preferences by which a gauge keeps its value. An older SDK gives it to the first collection only."""
+    from opentelemetry.sdk.metrics import _Gauge
+    from opentelemetry.sdk.metrics.view import LastValueAggregation
+
+    class Lasting(LastValueAggregation):
+        def _create_aggregation(self, *args: Any, **kwargs: Any) -> Any:
+            def collect(*args: Any) -> Any:
+                point = collect_once(*args)
+                with series._lock:
+                    if point and series._value is None:
+                        series._value = point.value
+                return point
+
+            series: Any = super()._create_aggregation(*args, **kwargs)
+            collect_once, series.collect = series.collect, collect
+            return series
+
+    is_older = tuple(map(int, sdk_version.split(".")[:2])) < (1, 46)
+    return {_Gauge: Lasting()} if is_older else {}
 
 
 def meter_provider_is_unset() -> bool:
@@ -142,6 +189,20 @@ def delegates_of(sampler: "ParentBased") -> tuple["Sampler", ...]:
     """The samplers for a root, then for a remote parent that is sampled or not, then the same for a local one."""
     names = "root", "remote_parent_sampled", "remote_parent_not_sampled"
     return tuple(getattr(sampler, f"_{name}") for name in (*names, "local_parent_sampled", "local_parent_not_sampled"))
+
+
+def take_processors(provider: "TracerProvider", unless: Callable[["SpanProcessor"], bool]) -> list["SpanProcessor"]:
+    """Takes processors off a provider, and returns them."""
+    holder = provider._active_span_processor
+    processors = tuple(holder._span_processors)
+    holder._span_processors = tuple(filter(unless, processors))
+    return [processor for processor in processors if not unless(processor)]
+
+
+def exporter_of(processor: "SpanProcessor") -> object:
+    """A BatchSpanProcessor's or a SimpleSpanProcessor's exporter; None for any other processor."""
+    batches = getattr(processor, "_batch_processor", None)
+    return getattr(batches, "_exporter", None) or getattr(processor, "span_exporter", None)
 
 
 def queue_size_of(processor: "SpanProcessor") -> int | None:
