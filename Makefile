@@ -2,10 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
-NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h c))
+NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h c) otelprof/*/*/*.[ch])
 # The rest spend their time in other programs, or in Python alone.
 SANITIZED_TESTS := $(addprefix tests/,regions session guest linux offline promises/test_formats.py \
-	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py \
+	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py native/test_regions.py \
 	$(addprefix processes/test_,recovery.py disks.py descriptors.py stopped_peers.py outages.py))
 
 .PHONY: demo test soak lint sanitize pythons package bench dev clean
@@ -23,6 +23,8 @@ lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter-out %.h %.c,$(NATIVE))
+	$(CC) -fsyntax-only -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -Iotelprof $(filter %.c,$(NATIVE))
+	! grep -nE '.{121}' $(filter %.h %.c,$(NATIVE))
 	$(BIN)/mypy
 	$(BIN)/stubtest $(subst /,.,$(basename $(wildcard otelprof/*/*.pyi))) --ignore-missing-stub --ignore-disjoint-bases \
 		--allowlist .ci/stubtest-allowlist --mypy-config-file pyproject.toml
