@@ -122,7 +122,7 @@ static void set_attribute(const char *key, uint32_t kind, uint64_t bits, const c
         if (!key || !*key || is_our_key(key))
             frame->dropped_attributes++;
         else
-            add_attribute(frame, rules_of(thread), key, kind, bits, text);
+            add_attribute(frame, thread->rules, key, kind, bits, text);
     }
     leave(thread);
 }

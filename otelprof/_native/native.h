@@ -8,6 +8,7 @@
 #include "host.h"
 #include "include/otelprof.h"
 
+enum { RECENT_SITES = 64 };
 enum { MAX_DEPTH = 4096, MAX_NAME_BYTES = 65536, SITE_TABLE_SIZE = 16384, MAX_PERF_WORDS = PROBE_VALUES * 4 };
 
 typedef struct Item {
@@ -81,16 +82,20 @@ typedef struct PerfCounters {
 } PerfCounters;
 
 typedef struct Thread {
-    uint32_t lock; /* held during each call, so that a session can end at any time */
+    uint32_t is_busy; /* during each call, so that a session can end at any time; for `handles`, a lock */
+    uint32_t is_stopped; /* by a thread that has the mutex, and must have this one's state to itself */
     volatile bool is_inside;
     int *error_number, saved_error;
     Session *session;
+    Header *header; /* these two are the session's, a few loads nearer */
+    const Rules *rules;
     Writer *writer;
     Frame *top, *parent, *spare; /* the latest to begin; the latest that is not UNRECORDED; unused ones */
     size_t depth, excess; /* `excess` began past MAX_DEPTH, and have no frame */
     uint32_t id, blob;
     size_t fields_size;
     char fields[128];
+    Site *recent_sites[RECENT_SITES]; /* by the address of the name, which for a literal never changes */
     PerfCounters perf;
     struct Thread *previous, *next;
 } Thread;
@@ -116,10 +121,12 @@ void never_rejoin(const Session *session);
 /* threads.c */
 extern __thread Thread *this_thread;
 extern Thread handles;
+extern bool can_fence_all_threads;
 Thread *bind_thread(void);
 void release_threads(void);
 void disown_open_regions(void);
-void wait_for_threads(void);
+void renew_rules(void);
+bool join_session(Thread *thread, Session *session);
 void keep_only_this_thread(void);
 
 /* regions.c */
@@ -169,11 +176,18 @@ static inline void note_trouble(Session *session, uint32_t trouble) {
         __atomic_or_fetch(&session->spool->header->troubles, trouble, __ATOMIC_RELAXED);
 }
 
-static inline const Rules *rules_of(const Thread *thread) {
-    return load_acquire(&thread->session->rules);
+/* The thread's half of a lock, which must cost less than an atomic instruction. Whoever stops it pays for both halves,
+ * with a barrier on every core. */
+static inline bool try_to_work(Thread *thread) {
+    if (can_fence_all_threads)
+        store_release(&thread->is_busy, true);
+    else
+        (void)__atomic_exchange_n(&thread->is_busy, true, __ATOMIC_SEQ_CST);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    return !__atomic_load_n(&thread->is_stopped, __ATOMIC_SEQ_CST);
 }
 
-/* Every call from the header starts here. Returns the calling thread, locked and in a session; or NULL. */
+/* Every call from the header starts here. Returns the calling thread, busy and in a session; or NULL. */
 static inline Thread *enter(void) {
     Thread *thread = this_thread;
     if (thread) {
@@ -181,16 +195,15 @@ static inline Thread *enter(void) {
             return NULL;
         thread->is_inside = true;
         thread->saved_error = *thread->error_number;
-        spin_lock(&thread->lock);
-        if (thread->session && !load_relaxed(&thread->session->spool->header->superseded))
+        if (try_to_work(thread) && thread->session && !load_relaxed(&thread->header->superseded))
             return thread;
-        spin_unlock(&thread->lock);
+        store_release(&thread->is_busy, false);
     }
     return bind_thread();
 }
 
 static inline void leave(Thread *thread) {
-    spin_unlock(&thread->lock);
+    store_release(&thread->is_busy, false);
     *thread->error_number = thread->saved_error;
     thread->is_inside = false;
 }

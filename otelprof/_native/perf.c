@@ -70,7 +70,7 @@ static void read_groups(PerfCounters *perf, const Rules *rules, uint64_t *readin
 bool begin_perf(Thread *thread, Frame *frame) {
     PerfCounters *perf = &thread->perf;
     if (perf->state == PERF_UNTRIED) {
-        bool is_open = open_perf(perf, rules_of(thread));
+        bool is_open = open_perf(perf, thread->rules);
         perf->state = is_open ? PERF_OPEN : PERF_REFUSED;
         if (!is_open)
             note_trouble(thread->session, NO_PERF_COUNTERS);
@@ -79,12 +79,12 @@ bool begin_perf(Thread *thread, Frame *frame) {
         return false;
     if (!frame->perf_before && !(frame->perf_before = malloc(MAX_PERF_WORDS * sizeof(uint64_t))))
         return false;
-    read_groups(perf, rules_of(thread), frame->perf_before);
+    read_groups(perf, thread->rules, frame->perf_before);
     return true;
 }
 
 void end_perf(Thread *thread, const Frame *frame, Readings *readings) {
-    const Rules *rules = rules_of(thread);
+    const Rules *rules = thread->rules;
     uint64_t after[MAX_PERF_WORDS];
     if (thread->perf.state != PERF_OPEN)
         return;

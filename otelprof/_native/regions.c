@@ -81,7 +81,7 @@ static inline void place(Frame *frame, const Parent *parent, const Rules *rules,
 
 /* `keeper` holds the frame, and `caller` is the thread that it is shown on. */
 static inline void open_frame(Thread *keeper, const Thread *caller, Frame *frame, Site *site, const Parent *parent) {
-    place(frame, parent, rules_of(keeper), keeper->writer);
+    place(frame, parent, keeper->rules, keeper->writer);
     frame->state = RECORDED;
     frame->site = site;
     frame->is_spared = frame->has_failed = frame->has_perf = false;
@@ -110,7 +110,7 @@ static void write_with_fields(Thread *thread, Frame *frame, const Readings *read
     if (is_unfinished)
         put_unfinished(fields);
     if (readings->present)
-        otelprof_put_readings(fields, rules_of(thread)->perf_names, readings);
+        otelprof_put_readings(fields, thread->rules->perf_names, readings);
     put_count(fields, SPAN_DROPPED_ATTRIBUTES, frame->dropped_attributes);
     put_count(fields, SPAN_DROPPED_EVENTS, frame->dropped_events);
     if (fields->failed)
@@ -128,7 +128,7 @@ static inline void close_frame(Thread *thread, Frame *frame, int64_t now, bool i
     if (frame->has_perf && !is_unfinished)
         end_perf(thread, frame, &readings);
     region->end = now + frame->epoch_offset;
-    uint64_t threshold = rules_of(thread)->threshold;
+    uint64_t threshold = thread->rules->threshold;
     bool is_kept = frame->is_sampled && (!threshold || region->end - region->start > threshold || frame->is_spared ||
                                          frame->has_failed || is_unfinished);
     add_to_totals(writer, load_relaxed(&frame->site->entry), region, frame->has_failed, is_kept, &readings, UINT32_MAX);
@@ -192,9 +192,20 @@ void end_open_frames(Thread *thread) {
     thread->excess = 0;
 }
 
+static inline bool is_same_text(const char *one, const char *other) {
+    return one && other ? strcmp(one, other) == 0 : one == other;
+}
+
 static inline Site *site_if_wanted(Thread *thread, const char *name, const char *group, bool is_counter) {
-    Session *session = thread->session;
-    return load_relaxed(&session->spool->header->paused) ? NULL : find_site(session, name, group, is_counter);
+    if (load_relaxed(&thread->header->paused))
+        return NULL;
+    Site **recent = &thread->recent_sites[((uintptr_t)name ^ (uintptr_t)name >> 6) % RECENT_SITES], *site = *recent;
+    if (site && site->is_counter == is_counter && load_acquire(&site->verdict) == thread->rules->version * 2 + 1 &&
+        is_same_text(name, site->given_name) && is_same_text(group, site->given_group))
+        return site;
+    site = find_site(thread->session, name, group, is_counter);
+    *recent = site && site->is_cached ? site : NULL;
+    return site;
 }
 
 static inline void begin_region(Thread *thread, const char *name, const char *group, const otelprof_context *given) {
@@ -217,13 +228,13 @@ static inline void begin_region(Thread *thread, const char *name, const char *gr
         parent = as_parent(outer);
     } else if (!parent.span_id && host.parent.span_id) {
         parent = host.parent;
-        if ((frame->holds_host = host.holds && rules_of(thread)->threshold))
+        if ((frame->holds_host = host.holds && thread->rules->threshold))
             add_shared(host.holds, 1);
     }
     frame->host_id = host.current_id;
     thread->parent = frame;
     open_frame(thread, thread, frame, site, &parent);
-    if (rules_of(thread)->perf_count)
+    if (thread->rules->perf_count)
         frame->has_perf = begin_perf(thread, frame);
 }
 
@@ -260,8 +271,8 @@ static void event(const char *name) {
     find_host(&host);
     Frame *frame = native_parent(thread, &host);
     if (frame && frame->state == RECORDED) {
-        if (!load_relaxed(&thread->session->spool->header->paused))
-            add_event(frame, rules_of(thread), name);
+        if (!load_relaxed(&thread->header->paused))
+            add_event(frame, thread->rules, name);
     } else {
         begin_region(thread, name, NULL, NULL);
         if (thread->excess) {
@@ -281,7 +292,7 @@ static void counter(const char *name, double value) {
     Site *site = site_if_wanted(thread, name, NULL, true);
     if (site) {
         SpoolMap *spool = thread->session->spool;
-        int64_t now = monotonic_ns() + rules_of(thread)->epoch_offset;
+        int64_t now = monotonic_ns() + thread->rules->epoch_offset;
         CounterRecord sample = {{.kind = COUNTER_RECORD}, load_relaxed(&site->blob), now, 0};
         memcpy(&sample.bits, &value, sizeof value);
         otelprof_set_latest(spool, load_relaxed(&site->entry), &sample);
@@ -306,13 +317,17 @@ bool otelprof_find_native_parent(Parent *parent) {
     if (!thread || thread->is_inside)
         return false;
     HostSpan host;
-    spin_lock(&thread->lock);
+    while (!try_to_work(thread)) {
+        store_release(&thread->is_busy, false);
+        pthread_mutex_lock(&otelprof_mutex); /* which its stopper holds */
+        pthread_mutex_unlock(&otelprof_mutex);
+    }
     Frame *frame = thread->parent && find_host(&host) ? native_parent(thread, &host) : NULL;
     if (frame) {
         frame->is_spared = true;
         *parent = as_parent(frame);
     }
-    spin_unlock(&thread->lock);
+    store_release(&thread->is_busy, false);
     return frame != NULL;
 }
 
@@ -325,17 +340,15 @@ static otelprof_handle start(const char *name, const char *group) {
     Site *site = site_if_wanted(thread, name, group, false);
     if (site) {
         Parent parent = hand_out_current(thread);
-        spin_lock(&handles.lock);
-        if (!handles.session && (handles.writer = otelprof_take_writer(thread->session->spool)))
-            handles.session = thread->session;
-        Frame *frame = handles.session ? push_frame(&handles) : NULL;
+        spin_lock(&handles.is_busy);
+        Frame *frame = handles.session || join_session(&handles, thread->session) ? push_frame(&handles) : NULL;
         if (frame) {
             open_frame(&handles, thread, frame, site, &parent);
             handle = frame->region.span_id;
         } else {
             release_site(site);
         }
-        spin_unlock(&handles.lock);
+        spin_unlock(&handles.is_busy);
     }
     leave(thread);
     return handle;
@@ -346,13 +359,13 @@ static void stop(otelprof_handle handle) {
     if (!thread)
         return;
     int64_t now = monotonic_ns();
-    spin_lock(&handles.lock);
+    spin_lock(&handles.is_busy);
     Frame **place = &handles.top;
     while (*place && (*place)->region.span_id != handle)
         place = &(*place)->outer;
     if (*place)
         drop_frame(&handles, place, now, false);
-    spin_unlock(&handles.lock);
+    spin_unlock(&handles.is_busy);
     leave(thread);
 }
 

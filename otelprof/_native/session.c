@@ -82,7 +82,7 @@ void otelprof_attach(SpoolMap *spool, const char *invitation, FindHostSpan find)
         end_session();
     if (rules && session) {
         Rules *earlier = __atomic_exchange_n(&session->rules, rules, __ATOMIC_ACQ_REL);
-        wait_for_threads();
+        renew_rules();
         uint32_t *paused = &session->spool->header->paused;
         if (!session->python_header && load_relaxed(paused) != rule_number(earlier, "paused"))
             store_release(&spool->header->paused, load_relaxed(paused)); /* as native code chose before Python joined */

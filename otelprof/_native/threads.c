@@ -2,17 +2,22 @@
 #include <errno.h>
 #include <unistd.h>
 #ifdef __linux__
+#include <linux/membarrier.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#define membarrier(command) syscall(SYS_membarrier, MEMBARRIER_CMD_##command, 0, 0)
+#else
+#define membarrier(command) -1
+#define MEMBARRIER_CMD_PRIVATE_EXPEDITED 0
 #endif
 
 #include "native.h"
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, NAP_MICROSECONDS = 50 };
 
 __thread Thread *this_thread;
 Thread handles; /* keeps the regions that belong to no thread */
-bool otelprof_has_native_threads;
+bool otelprof_has_native_threads, can_fence_all_threads;
 
 static Thread *threads;
 static pthread_key_t exit_key;
@@ -23,6 +28,7 @@ static void release(Thread *thread) {
     if (thread->session)
         otelprof_give_back(thread->writer);
     thread->session = NULL;
+    memset(thread->recent_sites, 0, sizeof thread->recent_sites);
 }
 
 static void on_thread_exit(void *ended) {
@@ -45,9 +51,13 @@ static void on_thread_exit(void *ended) {
 }
 
 static Thread *add_thread(void) {
-    if (!otelprof_has_native_threads && pthread_key_create(&exit_key, on_thread_exit))
-        return NULL;
-    store_release(&otelprof_has_native_threads, true);
+    if (!otelprof_has_native_threads) {
+        if (pthread_key_create(&exit_key, on_thread_exit))
+            return NULL;
+        long commands = membarrier(QUERY);
+        can_fence_all_threads = commands > 0 && commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED;
+        store_release(&otelprof_has_native_threads, true);
+    }
     Thread *thread = aligned_alloc(CACHE_LINE, (sizeof *thread / CACHE_LINE + 1) * CACHE_LINE);
     if (!thread)
         return NULL;
@@ -76,6 +86,15 @@ static void describe(Thread *thread) {
     thread->blob = otelprof_add_thread_blob(thread->session->spool, fields.data, fields.size);
 }
 
+bool join_session(Thread *thread, Session *session) {
+    if (!(thread->writer = otelprof_take_writer(session->spool)))
+        return false;
+    thread->session = session;
+    thread->header = session->spool->header;
+    thread->rules = load_acquire(&session->rules);
+    return true;
+}
+
 /* The slow way in: a thread's first call in a session. It returns as `enter` does. */
 Thread *bind_thread(void) {
     if (is_too_soon_to_try()) {
@@ -90,11 +109,9 @@ Thread *bind_thread(void) {
     Thread *thread = this_thread ? this_thread : session ? add_thread() : NULL;
     if (thread) {
         thread->saved_error = saved_error;
-        spin_lock(&thread->lock);
-        if (session && !thread->session && (thread->writer = otelprof_take_writer(session->spool))) {
-            thread->session = session;
+        store_release(&thread->is_busy, true);
+        if (session && !thread->session && join_session(thread, session))
             describe(thread);
-        }
         if (!thread->session) {
             end_open_frames(thread); /* those from before a fork, whose ends it will not see */
             leave(thread);
@@ -106,25 +123,43 @@ Thread *bind_thread(void) {
     return thread;
 }
 
+/* Afterwards, each thread has either shown that it is busy, or will see that it is stopped. */
+static void fence_all_threads(void) {
+    if (!can_fence_all_threads || !threads || (threads == this_thread && !threads->next))
+        return;
+    /* Registering takes milliseconds, so it is left until it is needed. If a filter has since been set, time must do. */
+    if (membarrier(PRIVATE_EXPEDITED) && (membarrier(REGISTER_PRIVATE_EXPEDITED) || membarrier(PRIVATE_EXPEDITED)))
+        usleep(100 * NAP_MICROSECONDS);
+}
+
+/* Under the mutex: stops every thread between two of its calls, and acts on its state. */
 static void with_each_thread(void (*act)(Thread *)) {
-    for (Thread *thread = threads;; thread = thread->next) {
-        Thread *locked = thread ? thread : &handles;
-        spin_lock(&locked->lock);
-        if (act)
-            act(locked);
-        spin_unlock(&locked->lock);
-        if (!thread)
-            return;
+    DEFER_CANCELLATION;
+    for (Thread *thread = threads; thread; thread = thread->next)
+        __atomic_store_n(&thread->is_stopped, true, __ATOMIC_SEQ_CST);
+    fence_all_threads();
+    for (Thread *thread = threads; thread; thread = thread->next) {
+        while (__atomic_load_n(&thread->is_busy, __ATOMIC_SEQ_CST))
+            usleep(NAP_MICROSECONDS);
+        act(thread);
     }
+    act(&handles);
+    for (Thread *thread = threads; thread; thread = thread->next)
+        store_release(&thread->is_stopped, false);
 }
 
 void release_threads(void) {
     with_each_thread(release);
 }
 
-/* Returns once every call that was under way has ended. */
-void wait_for_threads(void) {
-    with_each_thread(NULL);
+static void take_rules(Thread *thread) {
+    if (thread->session)
+        thread->rules = thread->session->rules;
+}
+
+/* Returns once no thread uses the session's earlier rules. */
+void renew_rules(void) {
+    with_each_thread(take_rules);
 }
 
 static void disown(Thread *thread) {
@@ -149,6 +184,7 @@ void keep_only_this_thread(void) {
     if (!(threads = this_thread))
         return;
     threads->session = NULL;
+    memset(threads->recent_sites, 0, sizeof threads->recent_sites);
     threads->previous = threads->next = NULL;
     disown(threads);
 }

@@ -72,6 +72,13 @@ static inline uint64_t next_id(uint64_t *state) {
     ((writer)->stage ? add_alone(&(writer)->stage->counts.field, n) \
                      : (void)add_shared(&(writer)->spool->header->field, n))
 
+/* Copies word by word. The wide loads of a memcpy would stall on words that were stored a moment ago. */
+static inline void copy_fresh(void *to, const void *from, size_t size) {
+#pragma GCC unroll 8
+    for (size_t index = 0; index < size / 8; index++)
+        ((uint64_t *)to)[index] = load_relaxed((const uint64_t *)from + index);
+}
+
 /* Appends a record of `fixed` bytes and a tail. If `closes` is given, one store ends that region and publishes this. */
 __attribute__((always_inline))
 static inline Outcome append(Writer *writer, Record *record, size_t fixed, const char *tail, size_t size,
@@ -80,12 +87,15 @@ static inline Outcome append(Writer *writer, Record *record, size_t fixed, const
     if (is_sealed(writer->spool))
         return REFUSED;
     record->size = fixed + size;
-    record->check = record_check(record, fixed, tail, size);
-    if (stride > writer->bytes_left)
+    uint16_t check = record_check(record, fixed, tail, size);
+    if (stride > writer->bytes_left) {
+        record->check = check;
         return otelprof_append_to_ring(writer->spool, writer, record, fixed, tail, size, closes);
+    }
     Stage *stage = writer->stage;
     uint64_t head = stage->head + stride;
-    memcpy(writer->next_byte, record, fixed);
+    copy_fresh(writer->next_byte + sizeof *record, record + 1, fixed - sizeof *record);
+    *(Record *)writer->next_byte = (Record){fixed + size, record->kind, record->flags, check};
     if (size)
         memcpy(writer->next_byte + fixed, tail, size);
     writer->next_byte += stride;
@@ -116,7 +126,7 @@ static inline Slot *open_slot(Writer *writer, const RegionRecord *region, const 
         memcpy(slot->name, name, size);
     slot->scope = scope;
     slot->thread_id = thread_id;
-    memcpy(&slot->region.site, &region->site, offsetof(RegionRecord, end) - sizeof(Record));
+    copy_fresh(&slot->region.site, &region->site, offsetof(RegionRecord, end) - sizeof(Record));
     slot->region.end = 0;
     slot->region.record.size = region->record.size;
     slot->region.record.flags = region->record.flags;
