@@ -133,6 +133,10 @@ cdef object _outer_of(Span span):
 
 cdef inline object _live(span):
     """Returns the span; or, if it is a region that was exited elsewhere, the span that was current before it."""
+    return _past_abandoned(span) if _is_abandoned(span) else span
+
+
+cdef object _past_abandoned(span):
     while _is_abandoned(span):
         span = _outer_of(<Span>span)
     return span

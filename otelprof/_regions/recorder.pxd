@@ -67,6 +67,10 @@ cdef inline Recorder current_recorder(Process process):
             return None
     elif recorder.is_open and not recorder.header.superseded:
         return recorder
+    return _joined_recorder(process)
+
+
+cdef inline Recorder _joined_recorder(Process process):
     process.join()
-    recorder = process.recorder
+    cdef Recorder recorder = process.recorder
     return recorder if recorder is not None and recorder.is_open else None

@@ -48,6 +48,7 @@ cdef extern from "_spool/writer.h" nogil:
     uint32_t otelprof_add_site_blob(SpoolMap*, const char* data, size_t size)
     uint32_t otelprof_add_thread_blob(SpoolMap*, const char* data, size_t size)
     const char* otelprof_blob(const SpoolMap*, uint64_t ref, size_t* size)
+    const char* blob_at(const SpoolMap*, uint32_t ref, size_t* size)
     int otelprof_find_region(SpoolMap*, const char* name, size_t size)
     int otelprof_find_counter(SpoolMap*, const char* name, size_t size)
     size_t entry_count(const Table*)

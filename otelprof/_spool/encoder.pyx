@@ -3,7 +3,7 @@
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy, memmove
 
-from otelprof._spool.core cimport otelprof_blob, otelprof_copy_out
+from otelprof._spool.core cimport blob_at, otelprof_blob, otelprof_copy_out
 from otelprof._spool.layout cimport (
     COUNTER_RECORD, FIELD_RECORD, FILE_SINK, HAS_RANDOM_TRACE_ID, INTEGER_VALUE, MAX_RECORD_BYTES, REGION_RECORD,
     REMOTE_PARENT, SCOPED_RECORD, SPAN_KIND_SHIFT, SPAN_RECORD, CounterRecord, Record, RegionRecord, SpanRecord, aligned,
@@ -167,8 +167,8 @@ cdef inline char* _write_time(char* at, int field, uint64_t value) noexcept nogi
 
 cdef inline bint _put_region(Buffer* out, const RegionRecord* region, Spool spool) noexcept nogil:
     cdef size_t site_size, thread_size, tail_size = region.record.size - sizeof(RegionRecord)
-    cdef const char* site = otelprof_blob(&spool.map, region.site, &site_size)
-    cdef const char* thread = otelprof_blob(
+    cdef const char* site = blob_at(&spool.map, region.site, &site_size)
+    cdef const char* thread = blob_at(
         &spool.map, region.thread if region.record.kind == REGION_RECORD else 0, &thread_size
     )
     cdef size_t size = (
@@ -288,8 +288,8 @@ cdef size_t _fitting_records(Buffer* records, Spool spool, size_t limit) noexcep
             break
         encoded += region.record.size + 8
         if region.record.kind == REGION_RECORD or region.record.kind == SCOPED_RECORD:
-            otelprof_blob(&spool.map, region.site, &site)
-            otelprof_blob(&spool.map, region.thread, &thread)
+            blob_at(&spool.map, region.site, &site)
+            blob_at(&spool.map, region.thread, &thread)
             encoded += site + thread
         if at and encoded > limit:
             break

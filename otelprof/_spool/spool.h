@@ -109,6 +109,14 @@ static inline void restore_cancellation(const int *state) {
 /* For the rest of the block: a thread that was cancelled at one of our system calls would keep our locks. */
 #define DEFER_CANCELLATION __attribute__((cleanup(restore_cancellation))) int cancellation_ = forbid_cancellation()
 
+/* As `otelprof_blob`, but with no call for this process's own spool. */
+static inline const char *blob_at(const SpoolMap *spool, uint32_t ref, size_t *size) {
+    if (spool->is_foreign || ref % 8 || ref >= BLOB_BYTES)
+        return otelprof_blob(spool, ref, size);
+    *size = ((const Blob *)(spool->blobs + ref))->size;
+    return spool->blobs + ref + sizeof(Blob);
+}
+
 static inline size_t entry_count(const Table *table) {
     uint64_t count = load_acquire(table->count);
     return count < table->limit ? count : table->limit;
