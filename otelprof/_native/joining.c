@@ -14,6 +14,8 @@
 
 #ifndef __linux__ /* where the header does nothing */
 #define program_invocation_short_name ""
+#endif
+#ifndef MADV_DONTFORK
 #define MADV_DONTFORK MADV_NORMAL
 #endif
 

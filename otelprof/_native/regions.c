@@ -7,7 +7,7 @@ static void write_record(Thread *thread, Record *record, size_t fixed, const cha
     SpoolMap *spool = thread->session->spool;
     Outcome outcome;
     do
-        outcome = append(thread->writer, record, fixed, tail, size, closes);
+        outcome = append_record(thread->writer, record, fixed, tail, size, closes);
     while (outcome == NEEDS_ROOM && otelprof_wait_for_room(spool));
     if (outcome != WRITTEN)
         otelprof_count_lost(spool, record, outcome);
@@ -143,7 +143,7 @@ static inline void close_frame(Thread *thread, Frame *frame, int64_t now, bool i
     } else if (frame->fields.size || frame->fields.failed || frame->dropped_attributes || frame->dropped_events ||
                readings.present || is_unfinished) {
         write_with_fields(thread, frame, &readings, is_unfinished);
-    } else if (append(writer, &region->record, sizeof *region, NULL, 0, frame->slot) != WRITTEN) {
+    } else if (append_record(writer, &region->record, sizeof *region, NULL, 0, frame->slot) != WRITTEN) {
         write_record(thread, &region->record, sizeof *region, NULL, 0, frame->slot);
     }
     if (is_kept && frame->outer_parent && frame->outer_parent->region.span_id == region->parent_id)

@@ -71,9 +71,9 @@ static Thread *add_thread(void) {
 /* A thread of Python's gets no name here, as its Python regions have a better one. */
 static void describe(Thread *thread) {
     char name[16] = "";
-    HostSpan host;
     Buffer fields;
 #ifdef __linux__
+    HostSpan host;
     thread->id = syscall(SYS_gettid);
     if (!find_host_span || !find_host_span(&host))
         prctl(PR_GET_NAME, name);
@@ -127,7 +127,7 @@ Thread *bind_thread(void) {
 static void fence_all_threads(void) {
     if (!can_fence_all_threads || !threads || (threads == this_thread && !threads->next))
         return;
-    /* Registering takes milliseconds, so it is left until it is needed. If a filter has since been set, time must do. */
+    /* Registering can be slow, so it waits until it is needed. If seccomp has since forbidden it, time must do. */
     if (membarrier(PRIVATE_EXPEDITED) && (membarrier(REGISTER_PRIVATE_EXPEDITED) || membarrier(PRIVATE_EXPEDITED)))
         usleep(100 * NAP_MICROSECONDS);
 }

@@ -176,7 +176,8 @@ cdef class Span:
     @property
     @cython.critical_section
     def status(self):
-        return Status(StatusCode(self.status_code), self.extras.description if self.status_code == STATUS_ERROR else None)
+        description = self.extras.description if self.status_code == STATUS_ERROR else None
+        return Status(StatusCode(self.status_code), description)
 
     @property
     def events(self):

@@ -10,7 +10,7 @@ from otelprof._regions.attributes cimport put_attributes, put_text, utf8_of
 from otelprof._regions.details cimport put_each, put_status, put_unless_set
 from otelprof._regions.recorder cimport Recorder, lock, unlock
 from otelprof._spool.core cimport (
-    REFUSED, WRITTEN, Outcome, Readings, Writer, add_to_totals, append, close_slot, count_sampled_out,
+    REFUSED, WRITTEN, Outcome, Readings, Writer, add_to_totals, append_record, close_slot, count_sampled_out,
     count_under_threshold, is_sealed, open_slot, otelprof_count_lost, otelprof_put_readings,
 )
 from otelprof._spool.layout cimport (
@@ -193,7 +193,7 @@ cdef inline void _write(Span span, Writer* writer, Readings* readings) noexcept:
     if not (
         span.values is None and span.extras is None and region.site and region.thread
         and not (span.marks & IS_UNFINISHED or readings.present)
-        and append(writer, &region.record, sizeof(RegionRecord), NULL, 0, span.slot) == WRITTEN
+        and append_record(writer, &region.record, sizeof(RegionRecord), NULL, 0, span.slot) == WRITTEN
     ):
         _write_with_tail(span, writer, readings)
 

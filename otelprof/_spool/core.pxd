@@ -75,7 +75,7 @@ cdef extern from "_spool/writer.h" nogil:
     void spin_lock(uint32_t*)
     void spin_unlock(uint32_t*)
     uint64_t next_id(uint64_t* state)
-    Outcome append(Writer*, Record*, size_t fixed, const char* tail, size_t size, Slot* closes)
+    Outcome append_record(Writer*, Record*, size_t fixed, const char* tail, size_t size, Slot* closes)
     Slot* open_slot(Writer*, const RegionRecord*, const char* name, size_t size, uint32_t scope, uint32_t thread_id)
     void note_alive(Writer*, uint64_t time)
     void close_slot(Writer*, Slot*)

@@ -6,8 +6,8 @@ from libc.string cimport memcmp, memcpy, memmove
 from otelprof._spool.core cimport blob_at, otelprof_blob, otelprof_copy_out
 from otelprof._spool.layout cimport (
     COUNTER_RECORD, FIELD_RECORD, FILE_SINK, HAS_RANDOM_TRACE_ID, INTEGER_VALUE, MAX_RECORD_BYTES, REGION_RECORD,
-    REMOTE_PARENT, SCOPED_RECORD, SPAN_KIND_SHIFT, SPAN_RECORD, CounterRecord, Record, RegionRecord, SpanRecord, aligned,
-    is_span_for, load_acquire, record_check,
+    REMOTE_PARENT, SCOPED_RECORD, SPAN_KIND_SHIFT, SPAN_RECORD, CounterRecord, Record, RegionRecord, SpanRecord,
+    aligned, is_span_for, load_acquire, record_check,
 )
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool

@@ -11,8 +11,8 @@ from otelprof._guest.cpython cimport IS_FREE_THREADED
 from otelprof._guest.forks cimport begin_waiting, end_waiting
 from otelprof._guest.wakeup cimport Wakeup
 from otelprof._spool.core cimport (
-    NEEDS_ROOM, Outcome, Writer, append, cbool, is_sealed, otelprof_collect, otelprof_copy_out, otelprof_read_counts,
-    otelprof_seal, otelprof_stream_end,
+    NEEDS_ROOM, Outcome, Writer, append_record, cbool, is_sealed, otelprof_collect, otelprof_copy_out,
+    otelprof_read_counts, otelprof_seal, otelprof_stream_end,
 )
 from otelprof._spool.layout cimport (
     BUFFER_FULL, FILE_SINK, OTHER, REASON_BYTES, REASONS, SINKS, Counts, Header, Progress, Record, Sink, Slot,
@@ -87,7 +87,7 @@ cdef class Ring:
         """Appends a record, after draining the ring if that is full. It runs no Python, but may release the GIL."""
         cdef Outcome outcome
         cdef bint has_room = True
-        while (outcome := append(writer, record, fixed, tail, size, closes)) == NEEDS_ROOM and has_room:
+        while (outcome := append_record(writer, record, fixed, tail, size, closes)) == NEEDS_ROOM and has_room:
             add_shared(&self.blocked_writers, 1)
             if IS_FREE_THREADED:  # the caller holds its writer's lock, and must not wait for a collection with that
                 has_room = self._make_room(1)

@@ -42,7 +42,7 @@ Slot *otelprof_take_slot(SpoolMap *spool);
 void otelprof_free_slot(SpoolMap *spool, Slot *slot);
 /* Counts a use of the shared entry, and returns it locked. */
 RegionEntry *otelprof_lock_shared_entry(Writer *writer, int index);
-/* Counts a record that `append` could not take. */
+/* Counts a record that `append_record` could not take. */
 void otelprof_count_lost(SpoolMap *spool, const Record *record, Outcome outcome);
 void otelprof_set_latest(SpoolMap *spool, int index, const CounterRecord *sample);
 /* Encodes readings as attributes. `names` has a line for each value. */
@@ -81,8 +81,8 @@ static inline void copy_fresh(void *to, const void *from, size_t size) {
 
 /* Appends a record of `fixed` bytes and a tail. If `closes` is given, one store ends that region and publishes this. */
 __attribute__((always_inline))
-static inline Outcome append(Writer *writer, Record *record, size_t fixed, const char *tail, size_t size,
-                             Slot *closes) {
+static inline Outcome append_record(Writer *writer, Record *record, size_t fixed, const char *tail, size_t size,
+                                    Slot *closes) {
     size_t stride = aligned(fixed + size);
     if (is_sealed(writer->spool))
         return REFUSED;
