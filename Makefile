@@ -2,10 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
-NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h c))
+NATIVE := $(wildcard $(addprefix otelprof/*/*.,pyx pxd pxi h c) otelprof/*/*/*.[ch])
 # The rest spend their time in other programs, or in Python alone.
 SANITIZED_TESTS := $(addprefix tests/,regions session guest linux offline promises/test_formats.py \
-	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py \
+	instrumentor/test_phases.py instrumentor/test_threshold.py export/test_delivery.py native/test_regions.py \
 	$(addprefix processes/test_,recovery.py disks.py descriptors.py stopped_peers.py outages.py))
 
 .PHONY: demo test soak lint sanitize pythons package bench dev clean
@@ -23,6 +23,8 @@ lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter-out %.h %.c,$(NATIVE))
+	$(CC) -fsyntax-only -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -Iotelprof $(filter %.c,$(NATIVE))
+	! grep -nE '.{121}' $(filter %.h %.c,$(NATIVE))
 	$(BIN)/mypy
 	$(BIN)/stubtest $(subst /,.,$(basename $(wildcard otelprof/*/*.pyi))) --ignore-missing-stub --ignore-disjoint-bases \
 		--allowlist .ci/stubtest-allowlist --mypy-config-file pyproject.toml
@@ -37,8 +39,26 @@ pythons:
 package: dev
 	bash .ci/check-package $(BIN)/python
 
-bench: dev
+# Only the peers of the benchmarks that are asked for are installed.
+OTEL_CPP := build/opentelemetry-cpp
+PEERS_native := $(OTEL_CPP)/spans
+PEERS_tracer := build/peers/.installed
+
+bench: dev $(foreach name,$(or $(ARGS),native tracer),$(PEERS_$(name)))
 	$(BIN)/python -m benchmarks $(ARGS)
+
+build/peers/.installed: benchmarks/requirements.txt | $(BIN)/python
+	$(BIN)/python -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --requirement $<
+	touch $@
+
+$(OTEL_CPP)/.installed:
+	micromamba create -q -y -p $(abspath $(@D)) -c conda-forge libopentelemetry-cpp=1.27.0
+	touch $@
+
+$(OTEL_CPP)/spans: benchmarks/programs/opentelemetry_spans.cpp $(OTEL_CPP)/.installed
+	$(CXX) -std=c++17 -O2 -Wall -Wextra -Werror -isystem $(@D)/include $< -o $@ -L$(@D)/lib -Wl,-rpath,'$$ORIGIN/lib' \
+		$(addprefix -lopentelemetry_,trace resources common exporter_otlp_http)
 
 dev: $(VENV)/.dev $(VENV)/.built
 
@@ -59,5 +79,5 @@ $(VENV)/.built: $(VENV)/.installed setup.py $(NATIVE)
 
 $(VENV)/.dev: requirements-dev.txt requirements-no-deps.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt
-	$(BIN)/pip install --quiet --no-deps --requirement requirements-no-deps.txt
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/instrumentations --requirement requirements-no-deps.txt
 	touch $@

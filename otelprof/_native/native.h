@@ -1,4 +1,4 @@
-/* The parts behind otelprof.h. Locks are taken in this order: `otelprof_mutex`, a thread's, the handles', the spool's. */
+/* The parts behind otelprof.h. The order of locks is: `otelprof_mutex`, a thread's, the handles', the spool's. */
 #ifndef OTELPROF_NATIVE_H
 #define OTELPROF_NATIVE_H
 
@@ -8,6 +8,7 @@
 #include "host.h"
 #include "include/otelprof.h"
 
+enum { RECENT_SITES = 64 };
 enum { MAX_DEPTH = 4096, MAX_NAME_BYTES = 65536, SITE_TABLE_SIZE = 16384, MAX_PERF_WORDS = PROBE_VALUES * 4 };
 
 typedef struct Item {
@@ -57,7 +58,7 @@ typedef struct Session {
     Site *sites[SITE_TABLE_SIZE];
 } Session;
 
-typedef enum FrameState { UNRECORDED, RECORDED, INHERITED /* from the parent process, which records it */ } FrameState;
+typedef enum FrameState { UNRECORDED, RECORDED, DISOWNED /* another process records it */ } FrameState;
 
 /* A region that has begun. */
 typedef struct Frame {
@@ -81,16 +82,20 @@ typedef struct PerfCounters {
 } PerfCounters;
 
 typedef struct Thread {
-    uint32_t lock; /* held during each call, so that a session can end at any time */
+    uint32_t is_busy; /* during each call, so that a session can end at any time; for `handles`, a lock */
+    uint32_t is_stopped; /* by a thread that has the mutex, and must have this one's state to itself */
     volatile bool is_inside;
     int *error_number, saved_error;
     Session *session;
+    Header *header; /* these two are the session's, a few loads nearer */
+    const Rules *rules;
     Writer *writer;
     Frame *top, *parent, *spare; /* the latest to begin; the latest that is not UNRECORDED; unused ones */
     size_t depth, excess; /* `excess` began past MAX_DEPTH, and have no frame */
     uint32_t id, blob;
     size_t fields_size;
     char fields[128];
+    Site *recent_sites[RECENT_SITES]; /* by the address of the name, which for a literal never changes */
     PerfCounters perf;
     struct Thread *previous, *next;
 } Thread;
@@ -99,6 +104,7 @@ typedef struct Thread {
 extern pthread_mutex_t otelprof_mutex;
 extern FindHostSpan find_host_span;
 Session *session_to_record_in(void);
+bool is_too_soon_to_try(void);
 Session *begin_session(SpoolMap *spool, Rules *rules);
 void set_paused(int is_paused);
 __attribute__((visibility("default"))) void otelprof_connect(const struct otelprof_abi_ **link, int version);
@@ -106,21 +112,27 @@ __attribute__((visibility("default"))) void otelprof_connect(const struct otelpr
 /* joining.c */
 #define INVITATION_VARIABLE "OTELPROF_NATIVE"
 extern char native_instance[37];
-Session *join_run(void);
+/* NULL if it cannot. If the run has ended, `awaits_successor` is then true: the parent may open another session. */
+Session *join_run(bool *awaits_successor);
+bool has_successor(void);
 void leave_run(Session *session);
+void never_rejoin(const Session *session);
 
 /* threads.c */
 extern __thread Thread *this_thread;
 extern Thread handles;
+extern bool can_fence_all_threads;
 Thread *bind_thread(void);
 void release_threads(void);
-void wait_for_threads(void);
-void spare_open_regions(void);
+void disown_open_regions(void);
+void renew_rules(void);
+bool join_session(Thread *thread, Session *session);
 void keep_only_this_thread(void);
 
 /* regions.c */
 extern const struct otelprof_abi_ native_abi;
 void end_open_frames(Thread *thread);
+void spare_current_span(void);
 
 /* details.c */
 void put_clean_text(Buffer *out, const char *text, size_t max_characters);
@@ -164,11 +176,18 @@ static inline void note_trouble(Session *session, uint32_t trouble) {
         __atomic_or_fetch(&session->spool->header->troubles, trouble, __ATOMIC_RELAXED);
 }
 
-static inline const Rules *rules_of(const Thread *thread) {
-    return load_acquire(&thread->session->rules);
+/* The thread's half of a lock, which must cost less than an atomic instruction. Whoever stops it pays for both halves,
+ * with a barrier on every core. */
+static inline bool try_to_work(Thread *thread) {
+    if (can_fence_all_threads)
+        store_release(&thread->is_busy, true);
+    else
+        (void)__atomic_exchange_n(&thread->is_busy, true, __ATOMIC_SEQ_CST);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    return !__atomic_load_n(&thread->is_stopped, __ATOMIC_SEQ_CST);
 }
 
-/* Every call from the header starts here. Returns the calling thread, locked and in a session; or NULL. */
+/* Every call from the header starts here. Returns the calling thread, busy and in a session; or NULL. */
 static inline Thread *enter(void) {
     Thread *thread = this_thread;
     if (thread) {
@@ -176,16 +195,15 @@ static inline Thread *enter(void) {
             return NULL;
         thread->is_inside = true;
         thread->saved_error = *thread->error_number;
-        spin_lock(&thread->lock);
-        if (thread->session && !load_relaxed(&thread->session->spool->header->superseded))
+        if (try_to_work(thread) && thread->session && !load_relaxed(&thread->header->superseded))
             return thread;
-        spin_unlock(&thread->lock);
+        store_release(&thread->is_busy, false);
     }
     return bind_thread();
 }
 
 static inline void leave(Thread *thread) {
-    spin_unlock(&thread->lock);
+    store_release(&thread->is_busy, false);
     *thread->error_number = thread->saved_error;
     thread->is_inside = false;
 }

@@ -55,10 +55,12 @@ static bool open_perf(PerfCounters *perf, const Rules *rules) {
 }
 
 static void read_groups(PerfCounters *perf, const Rules *rules, uint64_t *reading) {
+    DEFER_CANCELLATION;
     for (int index = 0, size; index < rules->perf_count; index += size, reading += PERF_COUNTS + size) {
         size = rules->perf[index].group_size;
         ssize_t wanted = (PERF_COUNTS + size) * sizeof *reading;
-        ssize_t got = index < perf->count && is_ours(perf, index) ? read_group(perf->files[index], reading, wanted) : -1;
+        bool is_open = index < perf->count && is_ours(perf, index);
+        ssize_t got = is_open ? read_group(perf->files[index], reading, wanted) : -1;
         reading[PERF_EPOCH] = got == wanted ? perf->epoch : 0;
         if (got != wanted) /* the program closed it, or a pinned group lost its counters */
             perf->state = PERF_UNTRIED;
@@ -68,19 +70,21 @@ static void read_groups(PerfCounters *perf, const Rules *rules, uint64_t *readin
 bool begin_perf(Thread *thread, Frame *frame) {
     PerfCounters *perf = &thread->perf;
     if (perf->state == PERF_UNTRIED) {
-        bool is_open = open_perf(perf, rules_of(thread));
+        bool is_open = open_perf(perf, thread->rules);
         perf->state = is_open ? PERF_OPEN : PERF_REFUSED;
         if (!is_open)
             note_trouble(thread->session, NO_PERF_COUNTERS);
     }
-    if (perf->state != PERF_OPEN || (!frame->perf_before && !(frame->perf_before = malloc(MAX_PERF_WORDS * sizeof(uint64_t)))))
+    if (perf->state != PERF_OPEN)
         return false;
-    read_groups(perf, rules_of(thread), frame->perf_before);
+    if (!frame->perf_before && !(frame->perf_before = malloc(MAX_PERF_WORDS * sizeof(uint64_t))))
+        return false;
+    read_groups(perf, thread->rules, frame->perf_before);
     return true;
 }
 
 void end_perf(Thread *thread, const Frame *frame, Readings *readings) {
-    const Rules *rules = rules_of(thread);
+    const Rules *rules = thread->rules;
     uint64_t after[MAX_PERF_WORDS];
     if (thread->perf.state != PERF_OPEN)
         return;

@@ -48,6 +48,7 @@ cdef extern from "_spool/writer.h" nogil:
     uint32_t otelprof_add_site_blob(SpoolMap*, const char* data, size_t size)
     uint32_t otelprof_add_thread_blob(SpoolMap*, const char* data, size_t size)
     const char* otelprof_blob(const SpoolMap*, uint64_t ref, size_t* size)
+    const char* blob_at(const SpoolMap*, uint32_t ref, size_t* size)
     int otelprof_find_region(SpoolMap*, const char* name, size_t size)
     int otelprof_find_counter(SpoolMap*, const char* name, size_t size)
     size_t entry_count(const Table*)
@@ -74,8 +75,9 @@ cdef extern from "_spool/writer.h" nogil:
     void spin_lock(uint32_t*)
     void spin_unlock(uint32_t*)
     uint64_t next_id(uint64_t* state)
-    Outcome append(Writer*, Record*, size_t fixed, const char* tail, size_t size, Slot* closes)
+    Outcome append_record(Writer*, Record*, size_t fixed, const char* tail, size_t size, Slot* closes)
     Slot* open_slot(Writer*, const RegionRecord*, const char* name, size_t size, uint32_t scope, uint32_t thread_id)
+    void note_alive(Writer*, uint64_t time)
     void close_slot(Writer*, Slot*)
     void add_to_totals(
         Writer*, int index, const RegionRecord*, bint has_failed, bint is_kept, const Readings*, uint32_t totalled

@@ -109,6 +109,14 @@ static inline void restore_cancellation(const int *state) {
 /* For the rest of the block: a thread that was cancelled at one of our system calls would keep our locks. */
 #define DEFER_CANCELLATION __attribute__((cleanup(restore_cancellation))) int cancellation_ = forbid_cancellation()
 
+/* As `otelprof_blob`, but with no call for this process's own spool. */
+static inline const char *blob_at(const SpoolMap *spool, uint32_t ref, size_t *size) {
+    if (spool->is_foreign || ref % 8 || ref >= BLOB_BYTES)
+        return otelprof_blob(spool, ref, size);
+    *size = ((const Blob *)(spool->blobs + ref))->size;
+    return spool->blobs + ref + sizeof(Blob);
+}
+
 static inline size_t entry_count(const Table *table) {
     uint64_t count = load_acquire(table->count);
     return count < table->limit ? count : table->limit;
@@ -131,7 +139,8 @@ static inline uint64_t stage_tail(const Stage *stage, uint64_t ring_head) {
 /* How many bytes wait in a stage from `tail` on; none if it is damaged. */
 static inline size_t staged_bytes(const SpoolMap *spool, const Stage *stage, uint64_t tail) {
     uint64_t head = load_acquire(&stage->head), base = load_acquire(&stage->base);
-    return base <= tail && tail <= head && head - base <= spool->stage_bytes && (head - tail) % 8 == 0 ? head - tail : 0;
+    bool is_whole = base <= tail && tail <= head && head - base <= spool->stage_bytes && (head - tail) % 8 == 0;
+    return is_whole ? head - tail : 0;
 }
 
 #endif

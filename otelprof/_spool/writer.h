@@ -42,7 +42,7 @@ Slot *otelprof_take_slot(SpoolMap *spool);
 void otelprof_free_slot(SpoolMap *spool, Slot *slot);
 /* Counts a use of the shared entry, and returns it locked. */
 RegionEntry *otelprof_lock_shared_entry(Writer *writer, int index);
-/* Counts a record that `append` could not take. */
+/* Counts a record that `append_record` could not take. */
 void otelprof_count_lost(SpoolMap *spool, const Record *record, Outcome outcome);
 void otelprof_set_latest(SpoolMap *spool, int index, const CounterRecord *sample);
 /* Encodes readings as attributes. `names` has a line for each value. */
@@ -68,22 +68,34 @@ static inline uint64_t next_id(uint64_t *state) {
     return mixed ? mixed : 1;
 }
 
-#define count_filtered(writer, field, n) \
-    ((writer)->stage ? add_alone(&(writer)->stage->counts.field, n) : (void)add_shared(&(writer)->spool->header->field, n))
+#define count_filtered(writer, field, n)                            \
+    ((writer)->stage ? add_alone(&(writer)->stage->counts.field, n) \
+                     : (void)add_shared(&(writer)->spool->header->field, n))
+
+/* Copies word by word. The wide loads of a memcpy would stall on words that were stored a moment ago. */
+static inline void copy_fresh(void *to, const void *from, size_t size) {
+#pragma GCC unroll 8
+    for (size_t index = 0; index < size / 8; index++)
+        ((uint64_t *)to)[index] = load_relaxed((const uint64_t *)from + index);
+}
 
 /* Appends a record of `fixed` bytes and a tail. If `closes` is given, one store ends that region and publishes this. */
 __attribute__((always_inline))
-static inline Outcome append(Writer *writer, Record *record, size_t fixed, const char *tail, size_t size, Slot *closes) {
+static inline Outcome append_record(Writer *writer, Record *record, size_t fixed, const char *tail, size_t size,
+                                    Slot *closes) {
     size_t stride = aligned(fixed + size);
     if (is_sealed(writer->spool))
         return REFUSED;
     record->size = fixed + size;
-    record->check = record_check(record, fixed, tail, size);
-    if (stride > writer->bytes_left)
+    uint16_t check = record_check(record, fixed, tail, size);
+    if (stride > writer->bytes_left) {
+        record->check = check;
         return otelprof_append_to_ring(writer->spool, writer, record, fixed, tail, size, closes);
+    }
     Stage *stage = writer->stage;
     uint64_t head = stage->head + stride;
-    memcpy(writer->next_byte, record, fixed);
+    copy_fresh(writer->next_byte + sizeof *record, record + 1, fixed - sizeof *record);
+    *(Record *)writer->next_byte = (Record){fixed + size, record->kind, record->flags, check};
     if (size)
         memcpy(writer->next_byte + fixed, tail, size);
     writer->next_byte += stride;
@@ -114,7 +126,7 @@ static inline Slot *open_slot(Writer *writer, const RegionRecord *region, const 
         memcpy(slot->name, name, size);
     slot->scope = scope;
     slot->thread_id = thread_id;
-    memcpy(&slot->region.site, &region->site, offsetof(RegionRecord, end) - sizeof(Record));
+    copy_fresh(&slot->region.site, &region->site, offsetof(RegionRecord, end) - sizeof(Record));
     slot->region.end = 0;
     slot->region.record.size = region->record.size;
     slot->region.record.flags = region->record.flags;
@@ -132,11 +144,19 @@ static inline void close_slot(Writer *writer, Slot *slot) {
         otelprof_free_slot(writer->spool, slot);
 }
 
+/* So that what a kill leaves open ends no earlier than its children. */
+static inline void note_alive(Writer *writer, uint64_t time) {
+    uint64_t *last_seen = writer->stage ? &writer->stage->counts.last_seen : &writer->spool->header->last_seen;
+    if (time > load_relaxed(last_seen))
+        store_release(last_seen, time);
+}
+
 /* Adds an ended region to the totals of entry `index`. One that is kept in the trace becomes its bucket's exemplar. */
 static inline void add_to_totals(Writer *writer, int index, const RegionRecord *region, bool has_failed, bool is_kept,
                                  const Readings *readings, uint32_t totalled) {
     int own = writer->uses[index] - BUSY_USES, bucket = 0;
-    RegionEntry *entry = own >= 0 ? (RegionEntry *)writer->spool->regions.entries + own : otelprof_lock_shared_entry(writer, index);
+    RegionEntry *entry = own >= 0 ? (RegionEntry *)writer->spool->regions.entries + own
+                                  : otelprof_lock_shared_entry(writer, index);
     uint64_t duration = region->end - region->start;
     while (duration > otelprof_bucket_bounds[bucket])
         bucket++;
@@ -160,9 +180,7 @@ static inline void add_to_totals(Writer *writer, int index, const RegionRecord *
     }
     if (own < 0)
         spin_unlock(&entry->lock);
-    uint64_t *last_seen = writer->stage ? &writer->stage->counts.last_seen : &writer->spool->header->last_seen;
-    if (region->end > load_relaxed(last_seen))
-        store_release(last_seen, region->end);
+    note_alive(writer, region->end);
 }
 
 #endif

@@ -5,7 +5,7 @@
  *     otelprof_end();
  *
  * They record while a TracingSession is open in this process or in one that started it, or under `otelprof run`.
- * Otherwise each costs a load and a branch. Any thread may call them, with the GIL or without; a signal handler may not.
+ * Otherwise each costs a load and a branch. Any thread may call them, with or without the GIL; no signal handler may.
  * Text is UTF-8 and is copied. With OTELPROF_DISABLE defined, and off Linux, they compile to nothing.
  */
 #ifndef OTELPROF_H
@@ -62,25 +62,27 @@ __asm__(".pushsection .note.otelprof, \"a\", %note\n"
         ".long otelprof_link_1_ - .\n"
         ".popsection");
 
+#define OTELPROF_LINK_ __atomic_load_n(&otelprof_link_1_, __ATOMIC_RELAXED)
+
 /* Weak, so that a program without them still links. */
 static char *otelprof_getenv_(const char *) __attribute__((weakref("secure_getenv")));
-static void *otelprof_dlopen_(const char *, int) __attribute__((weakref("dlopen")));
 static void *otelprof_dlsym_(void *, const char *) __attribute__((weakref("dlsym")));
 
 /* Code that is loaded after the session began finds otelprof's library by the variable that the session set. */
 __attribute__((constructor(101))) static void otelprof_connect_(void) {
     union {
         void *symbol;
-        void (*function)(const struct otelprof_abi_ **link, int version);
-    } connect;
-    const char *path = otelprof_getenv_ ? otelprof_getenv_("OTELPROF_LIBRARY") : OTELPROF_NULL_;
-    void *library = path && otelprof_dlopen_ && otelprof_dlsym_ ? otelprof_dlopen_(path, 2) : OTELPROF_NULL_;
-    connect.symbol = library ? otelprof_dlsym_(library, "otelprof_connect") : OTELPROF_NULL_;
-    if (connect.symbol)
-        connect.function(&otelprof_link_1_, OTELPROF_ABI_VERSION);
+        void *(*open)(const char *path, int flags);
+        void (*connect)(const struct otelprof_abi_ **link, int version);
+    } found;
+    const char *path = otelprof_getenv_ && !OTELPROF_LINK_ ? otelprof_getenv_("OTELPROF_LIBRARY") : OTELPROF_NULL_;
+    /* A static program, in which the library would crash, finds no dlopen this way. */
+    found.symbol = path && otelprof_dlsym_ ? otelprof_dlsym_(OTELPROF_NULL_, "dlopen") : OTELPROF_NULL_;
+    void *library = found.symbol ? found.open(path, 2) : OTELPROF_NULL_;
+    found.symbol = library ? otelprof_dlsym_(library, "otelprof_connect") : OTELPROF_NULL_;
+    if (found.symbol)
+        found.connect(&otelprof_link_1_, OTELPROF_ABI_VERSION);
 }
-
-#define OTELPROF_LINK_ __atomic_load_n(&otelprof_link_1_, __ATOMIC_RELAXED)
 #else
 #define OTELPROF_LINK_ OTELPROF_NULL_
 #endif

@@ -1,10 +1,16 @@
 """Real instrumentations give the same spans on otelprof's provider as on the stock SDK's."""
 
+import os
 import re
+import sys
 from collections import defaultdict
+from pathlib import Path
 
 from tests.support.programs import run_python
 from tests.support.receivers import as_dict, receiver
+from tests.support.tools import missing
+
+INSTRUMENTATIONS = Path(sys.prefix, "instrumentations")  # those of requirements-no-deps.txt
 
 # One process serves all the frameworks, since importing them takes most of the time.
 PROGRAM = """
@@ -131,13 +137,17 @@ def scopes_in(tree):
 
 
 def traces_on(provider, module, folder):
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(INSTRUMENTATIONS)]))
+    env = {"PYTHONPATH": path, "OTEL_METRICS_EXPORTER": "none"}
     with receiver() as collector:
-        done = run_python(folder, PROGRAM, provider, env=collector.env | {"OTEL_METRICS_EXPORTER": "none"})
+        done = run_python(folder, PROGRAM, provider, env=collector.env | env)
         assert set(done.stdout.split()) == {module}
         return trees(collector.spans())
 
 
 def test_instrumentations_give_the_same_spans_on_both_providers(tmp_path):
+    if not INSTRUMENTATIONS.is_dir():
+        missing(f"{INSTRUMENTATIONS}, which `make dev` fills,")
     expected = traces_on("sdk", "opentelemetry.sdk.trace", tmp_path)
     found = traces_on("otelprof", "otelprof._export.tracing.compiled", tmp_path)
     assert {name: scopes_in(tree) for name, tree in expected.items()} == {
