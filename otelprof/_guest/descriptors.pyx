@@ -33,7 +33,11 @@ cdef extern from "<dirent.h>" nogil:
     #endif
     #define set_errno(code) (errno = (code))
     #define next_serial(p) __atomic_add_fetch(p, 1, __ATOMIC_RELAXED)
+    #define exchange(p, value) __atomic_exchange_n(p, value, __ATOMIC_ACQ_REL)
     """
+    int take_number "exchange"(int*, int)
+    void* take_mapping "exchange"(void**, void*)
+    bint replace_if "__sync_bool_compare_and_swap"(int*, int, int)
     void set_errno(int)
     bint set_mark(int)
     bint has_mark(int)
@@ -73,6 +77,10 @@ cdef bint _is_unchanged(int number) noexcept nogil:
     if not _entries[number].identity:
         return has_mark(number)
     return fstat(number, &status) == 0 and _identity(&status) == _entries[number].identity
+
+
+cdef bint _is_held(int number, uint32_t serial) noexcept nogil:
+    return number >= 0 and _entries[number].serial == serial and _is_unchanged(number)
 
 
 cdef void _close_in_child() noexcept:
@@ -169,12 +177,13 @@ cdef class Descriptor:
 
     cpdef void close(self) noexcept nogil:
         self.reopen_path = NULL
-        if self._is_ours():
-            _entries[self.number].serial = 0
-            unistd.close(self.number)
-        if self.mapping != NULL and self.generation == generation():
-            munmap(self.mapping, 1)
-        self.number, self.mapping = -1, NULL
+        cdef int number = take_number(&self.number, -1)  # two threads may be closing it
+        cdef void* mapping = take_mapping(&self.mapping, NULL)
+        if _is_held(number, self.serial):
+            _entries[number].serial = 0
+            unistd.close(number)
+        if mapping != NULL and self.generation == generation():
+            munmap(mapping, 1)
 
     cdef int get(self) noexcept nogil:
         """The number, or -1."""
@@ -196,12 +205,12 @@ cdef class Descriptor:
         return status.st_ino == self.inode and status.st_dev == self.device
 
     cdef bint _is_ours(self) noexcept nogil:
-        return self.number >= 0 and _entries[self.number].serial == self.serial and _is_unchanged(self.number)
+        return _is_held(self.number, self.serial)
 
     cdef int _take(self, int number, const struct_stat* status) noexcept nogil:
-        global _end_of_entries
         cdef struct_stat copy
         cdef rlimit limit
+        cdef int end
         self.device, self.inode = status.st_dev, status.st_ino
         getrlimit(RLIMIT_NOFILE, &limit)
         cdef int high = fcntl.fcntl(number, F_DUPFD_CLOEXEC, <int>min(limit.rlim_cur, USUAL_LIMIT) * 3 // 4)
@@ -222,6 +231,7 @@ cdef class Descriptor:
         _entries[number] = Entry(self.serial, _identity(status))
         if set_mark(number):
             _entries[number].identity = 0
-        _end_of_entries = max(_end_of_entries, number + 1)
+        while (end := _end_of_entries) <= number and not replace_if(&_end_of_entries, end, number + 1):
+            pass
         self.number = number
         return number

@@ -87,6 +87,8 @@ cdef inline bint _has_same_name(Thread thread) noexcept:
     """Returns whether the thread still has its name. This is far cheaper than asking it, and safe if `_name` moves."""
     cdef Py_ssize_t position = thread.name_position
     cdef PyObject* name
+    if IS_FREE_THREADED:  # another thread may be changing the dict
+        return False
     return PyDict_Next(thread.variables, &position, NULL, &name) and name == <PyObject*>thread.name_seen
 
 
@@ -166,7 +168,7 @@ cdef class Names:
         cdef Site site
         if found != NULL:
             site = self.recent_sites[_recent_index(name)] = <Site>found
-            site.name_given, site.group_given = name, group
+            site.group_given, site.name_given = group, name  # the name last: with it, other threads accept the site
         else:
             if type(name) is Source:
                 site = self.new_site((<Source>name).name, group, (<Source>name).attributes)
@@ -237,7 +239,8 @@ cdef class Names:
         current = threading.current_thread()
         cdef Thread thread = Thread.__new__(Thread)
         thread.variables = vars(current)
-        _note_name(thread)
+        with cython.critical_section(thread.variables):
+            _note_name(thread)
         thread.attributes = {"thread.id": threading.get_native_id(), "thread.name": clean_name(current.name)}
         thread.fields = encode_attributes(thread.attributes, None)
         thread.blob = otelprof_add_thread_blob(&self.spool.map, thread.fields, len(thread.fields))

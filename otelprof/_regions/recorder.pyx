@@ -80,7 +80,7 @@ cdef class Recorder:
         make_immortal(self)
 
     def __setattr__(self, name, value):
-        if IS_FREE_THREADED and name in HOOKS and value not in self.ever_set:
+        if IS_FREE_THREADED and name in HOOKS and not any([value is each for each in self.ever_set]):
             self.ever_set.append(value)  # another thread may have read the last one, and not yet hold it
         PyObject_GenericSetAttr(self, name, value)
 

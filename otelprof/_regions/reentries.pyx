@@ -6,7 +6,7 @@ finding it take constant time, since one object may serve every task of a server
 
 from cpython.object cimport PyObject
 
-from otelprof._guest.cpython cimport pause_collector, resume_collector
+from otelprof._guest.cpython cimport IS_FREE_THREADED, pause_collector, resume_collector
 from otelprof._regions.context cimport live_span
 from otelprof._regions.span cimport INERT, IS_ENTERED, Extras, Span, extras_of
 
@@ -25,11 +25,14 @@ cdef int add_reentry(Span region, Span reentry) except -1:
 
 cdef Span take_reentry(Span region, void* frame):
     """Returns the reentry that an exit in this frame ends, and forgets it; or the region, if its first entry ends."""
+    if IS_FREE_THREADED:  # first, since it may wait, and so let other threads at the region
+        current = live_span()
     cdef Extras extras = region.extras
     cdef Span latest = extras.latest_reentry
     if latest is None and not extras.reentries:
         return region
-    current = live_span()
+    if not IS_FREE_THREADED:
+        current = live_span()
     if latest is not None and (latest is current or (latest.state == INERT and latest.frame == frame)):
         extras.latest_reentry = None
         return latest

@@ -179,10 +179,12 @@ cdef class Span:
         return Status(StatusCode(self.status_code), self.extras.description if self.status_code == STATUS_ERROR else None)
 
     @property
+    @cython.critical_section
     def events(self):
         return sdk_view.events(b"".join(self.extras.events)) if self.extras and self.extras.events else ()
 
     @property
+    @cython.critical_section
     def links(self):
         return sdk_view.links(b"".join(self.extras.links)) if self.extras and self.extras.links else ()
 

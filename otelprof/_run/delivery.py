@@ -88,6 +88,7 @@ class Delivery:
 
     def flush(self, deadline: Deadline) -> bool:
         """Whether all that had ended in this process since the last flush was delivered."""
+        self._ring.gather()  # else a busy thread's later records could pass those of a quiet one
         head = self._ring.head
         if self.output:
             self.output.drain(self._ring)

@@ -98,6 +98,48 @@ def test_threads_change_and_end_each_others_regions(tmp_path):
     assert unfinished(spans) == []
 
 
+def test_a_thread_reads_events_and_links_while_another_adds_them(tmp_path):
+    source = """
+        def add():
+            region.add_event("seen")
+            region.add_link(region.get_span_context())
+
+        def read():
+            return {(len(region.events), len(region.links)) for _ in range(100)}
+
+        with TracingSession("run.otlp", enabled=True), ProfilingRegion("shared") as region:
+            for _ in range(128):
+                add()
+            reading = ThreadPoolExecutor().submit(read)
+            while not reading.done():
+                add()
+            print(reading.result())
+    """
+    assert run(tmp_path, source) == "{(128, 128)}\n"
+
+
+def test_a_thread_records_while_another_renames_it(tmp_path):
+    source = """
+        def work():
+            for _ in range(300):
+                with ProfilingRegion("step"):
+                    pass
+
+        with TracingSession("run.otlp", enabled=True):
+            for _ in range(100):
+                thread = threading.Thread(target=work, name="name 0")
+                thread.start()
+                for index in itertools.takewhile(lambda _: thread.is_alive(), itertools.count()):
+                    thread.name = f"name {index % 10}"
+                    setattr(thread, f"variable {index % 1000}", index)
+                    vars(thread).pop(f"variable {(index - 3) % 1000}", None)
+    """
+    run(tmp_path, source)
+    spans = read_spans(tmp_path / "run.otlp")
+    assert count_names(spans) == {"step": 30_000}
+    assert {span.attributes["thread.name"] for span in spans} <= {f"name {index}" for index in range(10)}
+
+
 def test_the_threshold_makes_no_orphan_across_threads(tmp_path):
     source = """
         def child(_):
