@@ -45,6 +45,7 @@ cdef class Recorder:
 @cython.final
 cdef class Process:
     cdef Recorder recorder
+    cdef Recorder stopping  # the last one, whose open regions may not have been ended yet
     cdef public bint may_join
     cdef public object join
 

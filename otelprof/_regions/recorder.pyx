@@ -40,6 +40,8 @@ cdef class Process:
     """
 
     def activate(self, Recorder recorder):
+        if self.recorder is not None and not is_sealed(&self.recorder.spool.map):
+            self.stopping = self.recorder
         self.recorder = recorder
 
 
@@ -48,12 +50,17 @@ process = _process
 make_immortal(_process)
 
 
+cdef void _disown(Recorder recorder) noexcept:
+    if recorder is not None:
+        recorder.is_open = False
+        recorder.spool.map.is_sealed = True
+
+
 cdef void _disown_in_child() noexcept:
     # Python runs destructors in the child before its own fork handlers, and they must not write to the parent's spool.
     _process.may_join = True
-    if _process.recorder is not None:
-        _process.recorder.is_open = False
-        _process.recorder.spool.map.is_sealed = True
+    _disown(_process.recorder)
+    _disown(_process.stopping)
 
 
 in_every_child(_disown_in_child)
@@ -98,6 +105,8 @@ cdef class Recorder:
 
     def release(self):
         """The last step. With no GIL a recorder is never freed, and must not keep its spool's memory."""
+        if _process.stopping is self:
+            _process.stopping = None
         if IS_FREE_THREADED:
             self.spool.blank()
 

@@ -3,15 +3,15 @@ from typing import Any, final
 
 @final
 class Rules:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         *,
         recording: type[LibrarySpan],
         dropped: type[LibrarySpan],
         sdk_tracer: type,
         processors: str,
         make_readable: Callable[[Any], object],
-    ) -> None: ...
+    ) -> Rules: ...
 
 class LibrarySpan:
     @property

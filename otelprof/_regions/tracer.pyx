@@ -24,7 +24,7 @@ from otelprof._regions.span cimport (
     ENDED, OPEN, RANDOM_TRACE_ID, SAMPLED, Span, enlist_in_scope, finish, has_variables, keep_after_all, set_values,
     time_or_now,
 )
-from otelprof._spool.core cimport next_id, note_alive
+from otelprof._spool.core cimport is_sealed, next_id, note_alive
 from otelprof._spool.layout cimport SPAN_KIND_SHIFT, monotonic_ns
 
 from otelprof._regions import recorder as recorder_module
@@ -373,7 +373,7 @@ cdef int _end(LibrarySpan span, end_time) except -1:
         if span.was_ended:
             return 0
         span.was_ended = True
-        if end_time is None and span.state == OPEN:
+        if end_time is None and span.state == OPEN and not is_sealed(span.thread.writer.spool):
             note_alive(span.thread.writer, time)
         if span.trace_flags & SAMPLED and not _has_added_processors(span.tracer):
             return finish(span, time)
