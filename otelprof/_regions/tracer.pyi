@@ -3,8 +3,8 @@ from typing import Any, final
 
 @final
 class Rules:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         *,
         recording: type[LibrarySpan],
         dropped: type[LibrarySpan],
@@ -12,7 +12,7 @@ class Rules:
         processors: str,
         own_processor: type,
         make_readable: Callable[[Any], object],
-    ) -> None: ...
+    ) -> Rules: ...
 
 class LibrarySpan:
     @property
