@@ -64,7 +64,7 @@ cdef class Rules:
     cdef object own_processor
     cdef str processors
 
-    def __init__(self, *, recording, dropped, sdk_tracer, str processors, own_processor, make_readable):
+    def __cinit__(self, *, recording, dropped, sdk_tracer, str processors, own_processor, make_readable):
         self.recording, self.dropped, self.sdk_tracer = recording, dropped, sdk_tracer
         self.processors, self.own_processor, self.make_readable = processors, own_processor, make_readable
 
