@@ -82,6 +82,7 @@ typedef struct PerfCounters {
 } PerfCounters;
 
 typedef struct Thread {
+    char margin[CACHE_LINE];
     uint32_t is_busy; /* during each call, so that a session can end at any time; for `handles`, a lock */
     uint32_t is_stopped; /* by a thread that has the mutex, and must have this one's state to itself */
     volatile bool is_inside;

@@ -13,7 +13,7 @@
 
 #include "native.h"
 
-enum { CACHE_LINE = 64, NAP_MICROSECONDS = 50 };
+enum { NAP_MICROSECONDS = 50 };
 
 __thread Thread *this_thread;
 Thread handles; /* keeps the regions that belong to no thread */
@@ -58,7 +58,7 @@ static Thread *add_thread(void) {
         can_fence_all_threads = commands > 0 && commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED;
         store_release(&otelprof_has_native_threads, true);
     }
-    Thread *thread = aligned_alloc(CACHE_LINE, (sizeof *thread / CACHE_LINE + 1) * CACHE_LINE);
+    Thread *thread = malloc(sizeof *thread);
     if (!thread)
         return NULL;
     *thread = (Thread){.is_inside = true, .error_number = &errno, .next = threads};

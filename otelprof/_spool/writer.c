@@ -8,7 +8,7 @@
 
 #include "wire.h"
 
-enum { CACHE_LINE = 64, SPINS = 100, YIELDS = 20, NAP_MICROSECONDS = 100 };
+enum { SPINS = 100, YIELDS = 20, NAP_MICROSECONDS = 100 };
 
 static void add_stage(Writer *writer) {
     SpoolMap *spool = writer->spool;
@@ -26,10 +26,9 @@ static void add_stage(Writer *writer) {
 
 static Writer *add_writer(SpoolMap *spool) {
     DEFER_CANCELLATION;
-    Writer *writer = aligned_alloc(CACHE_LINE, (sizeof(Writer) / CACHE_LINE + 1) * CACHE_LINE);
+    Writer *writer = calloc(1, sizeof *writer);
     if (!writer)
         return NULL;
-    memset(writer, 0, sizeof *writer);
     if (getentropy(writer->id_state, sizeof writer->id_state)) {
         writer->id_state[0] = monotonic_ns() ^ (uint64_t)getpid() << 40;
         writer->id_state[1] = next_id(&writer->id_state[0]) ^ (uintptr_t)writer;

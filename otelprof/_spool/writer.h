@@ -5,12 +5,15 @@
 #include "spool.h"
 
 enum {
+    /* A margin keeps other threads' data off a line. glibc's aligned_alloc would not use a freed block again. */
+    CACHE_LINE = 64,
     SPARE_SLOTS = 32,
     BUSY_USES = 256, /* of a name, after which a writer gets an entry of its own */
 };
 
 /* Used by one thread at a time. It belongs to its spool, and goes from a thread that ends to a later one. */
 typedef struct Writer {
+    char margin[CACHE_LINE];
     SpoolMap *spool;
     Stage *stage; /* NULL if there was no room for one; then each record takes the ring's lock */
     char *next_byte;
