@@ -7,7 +7,6 @@ import pytest
 
 from tests.linux.support import needs_perf
 from tests.native.support import family
-from tests.support import perfetto
 from tests.support.programs import run_cli, until
 from tests.support.receivers import Reply, receiver
 from tests.support.traces import assert_no_orphans, count_names, only, read_losses, unfinished
@@ -88,6 +87,8 @@ def test_under_sdk_spans_and_in_tasks_and_threads(native):
 
 
 def test_threads_have_tracks_of_their_own_and_take_a_parent(native):
+    from tests.support import perfetto  # `make pythons` runs others of this file without it
+
     spans = native.python("""
         with session():
             with ProfilingRegion("python"):
