@@ -12,6 +12,12 @@ from tests.support.receivers import Reply, receiver
 from tests.support.traces import assert_no_orphans, count_names, only, read_losses, unfinished
 
 
+def checked_query(*arguments):
+    from tests.support import perfetto  # `make pythons` runs other tests of this file without it
+
+    return perfetto.checked_query(*arguments)
+
+
 def total(native, name, metric="otelprof_region_duration_seconds_count"):
     text = (native.folder / "metrics.txt").read_text()
     return sum(map(float, re.findall(rf'^{metric}{{.*"{name}".*}} (\S+)', text, re.MULTILINE)))
@@ -87,8 +93,6 @@ def test_under_sdk_spans_and_in_tasks_and_threads(native):
 
 
 def test_threads_have_tracks_of_their_own_and_take_a_parent(native):
-    from tests.support import perfetto  # `make pythons` runs others of this file without it
-
     spans = native.python("""
         with session():
             with ProfilingRegion("python"):
@@ -106,7 +110,7 @@ def test_threads_have_tracks_of_their_own_and_take_a_parent(native):
     }
     run_cli(native.folder, "convert", "run.otlp", "-o", "run.pftrace")
     sql = "include perfetto module slices.with_context; select name, tid, thread_name, depth from thread_slice"
-    [rows] = perfetto.checked_query(native.folder / "run.pftrace", sql)
+    [rows] = checked_query(native.folder / "run.pftrace", sql)
     assert sorted((row["name"], row["tid"]) for row in rows) == sorted(
         (span.name, span.attributes["thread.id"]) for span in spans
     )
@@ -214,7 +218,7 @@ def test_totals_and_counters_are_shared_with_python(native):
     assert re.search(r"residual.* 0\.25$", (native.folder / "metrics.txt").read_text(), re.MULTILINE)
     run_cli(native.folder, "convert", "run.otlp", "-o", "run.pftrace")
     sql = "select value from counter join counter_track t on track_id = t.id where name = 'residual' order by ts"
-    assert perfetto.checked_query(native.folder / "run.pftrace", sql) == [[{"value": 4}, {"value": 0.25}]]
+    assert checked_query(native.folder / "run.pftrace", sql) == [[{"value": 4}, {"value": 0.25}]]
 
 
 def test_filters_groups_and_pauses(native):
