@@ -87,9 +87,11 @@ cdef inline bint _has_same_name(Thread thread) noexcept:
     """Returns whether the thread still has its name. This is far cheaper than asking it, and safe if `_name` moves."""
     cdef Py_ssize_t position = thread.name_position
     cdef PyObject* name
-    if IS_FREE_THREADED:  # another thread may be changing the dict
-        return False
     return PyDict_Next(thread.variables, &position, NULL, &name) and name == <PyObject*>thread.name_seen
+
+
+cdef inline object _name_of(Thread thread):
+    return thread.variables["thread"].name if IS_FREE_THREADED else thread.variables.get("_name")
 
 
 cdef void _note_name(Thread thread) noexcept:
@@ -232,14 +234,14 @@ cdef class Names:
 
     cdef Thread _find_thread(self):
         cdef Lease lease = getattr(self.threads, "lease", None)
-        if lease is not None and (
-            _has_same_name(lease.thread) or lease.thread.variables.get("_name") is lease.thread.name_seen
-        ):
+        if lease is not None and _name_of(lease.thread) is lease.thread.name_seen:
             return lease.thread
         current = threading.current_thread()
         cdef Thread thread = Thread.__new__(Thread)
-        thread.variables = vars(current)
-        with cython.critical_section(thread.variables):
+        if IS_FREE_THREADED:  # another thread may be changing its __dict__, so that is left alone
+            thread.variables, thread.name_seen = {"thread": current}, current.name
+        else:
+            thread.variables = vars(current)
             _note_name(thread)
         thread.attributes = {"thread.id": threading.get_native_id(), "thread.name": clean_name(current.name)}
         thread.fields = encode_attributes(thread.attributes, None)
