@@ -3,8 +3,13 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
+
+import pytest
+
+from tests.support import tools
 
 
 def write_program(folder, source, name="program.py"):
@@ -16,6 +21,17 @@ def write_program(folder, source, name="program.py"):
 def run_python(folder, source, *args, env=None, status=0):
     """Runs `source` as a script in `folder`, and checks its exit status."""
     return _run([write_program(folder, source), *args], folder, env, status)
+
+
+def run_with_torch(folder, source, *args, env=None, status=0):
+    """As `run_python`, in the Python that has PyTorch. It borrows otelprof and the other packages from this one."""
+    python = tools.ROOT / ".tools/torch/bin/python"
+    if not python.exists():
+        tools.missing("PyTorch")
+    if sys.version_info[:2] != (3, 11):
+        pytest.skip("PyTorch is installed for Python 3.11, which cannot load this one's compiled modules")
+    borrowed = {"PYTHONPATH": os.pathsep.join([str(tools.ROOT), sysconfig.get_path("purelib")])}
+    return _run([write_program(folder, source), *args], folder, {**borrowed, **(env or {})}, status, python)
 
 
 def run_cli(folder, *args, env=None, status=0):
@@ -36,9 +52,9 @@ def until(condition, seconds=60):
         time.sleep(0.05)
 
 
-def _run(args, folder, env, status):
+def _run(args, folder, env, status, python=sys.executable):
     done = subprocess.run(
-        [sys.executable, *map(str, args)],
+        [python, *map(str, args)],
         cwd=folder,
         env={**os.environ, **(env or {})},
         capture_output=True,
