@@ -34,6 +34,14 @@ def is_alive(identity: str | None) -> bool:
     return identity is not None and identify(int(identity.partition(":")[0])) == identity
 
 
+def is_stopped(pid: int) -> bool:
+    """Whether a signal or a debugger has stopped it."""
+    try:
+        return _status_of(pid)[0] in ("T", "t")
+    except OSError:
+        return False
+
+
 def is_reimporting_main() -> bool:
     """Whether multiprocessing is running the parent's script again, in a child that it spawned."""
     processes = sys.modules.get("multiprocessing.process")

@@ -27,6 +27,18 @@ def candidates(spool_dir: str | None) -> Iterator[Path]:
         return
 
 
+def roots_in_use(spool_dir: str | None) -> Iterator[Path]:
+    """Where to look for runs: in the folder that was named, if it has ever been used; else in the default ones."""
+    for root in candidates(spool_dir):
+        try:
+            check_private(root)
+        except OSError:
+            continue
+        yield root
+        if spool_dir and root.parent == Path(spool_dir).absolute():
+            return
+
+
 def prepare(root: Path) -> None:
     """Makes the folder, or raises OSError with the reason why spools cannot go there."""
     root.mkdir(mode=0o700, parents=not root.is_relative_to(SHARED_MEMORY), exist_ok=True)

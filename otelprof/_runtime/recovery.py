@@ -42,17 +42,11 @@ class Recovered:
 
 
 def find_runs(spool_dir: str | None) -> Iterator[Run]:
-    """The runs in the folder that was named, if it has ever been used; else in the default ones."""
-    for root in directory.candidates(spool_dir):
-        try:
-            directory.check_private(root)
-        except OSError:
-            continue
+    """Each of this user's runs, alive or dead. It is closed when the next is asked for."""
+    for root in directory.roots_in_use(spool_dir):
         for run in runs_in(root):
             with run:
                 yield run
-        if spool_dir and root.parent == Path(spool_dir).absolute():
-            return
 
 
 def find_incomplete(files: Iterable[Path], spool_dir: str | None) -> list[Path]:

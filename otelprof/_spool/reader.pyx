@@ -1,7 +1,7 @@
 """Reading a spool's tables, while its owner writes them or after it died."""
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from otelprof._spool.core cimport (
     WRITTEN, Outcome, Writer, entry_at, entry_count, otelprof_count_lost, otelprof_has_finished,
@@ -10,7 +10,7 @@ from otelprof._spool.core cimport (
 from otelprof._spool.layout cimport (
     BUCKETS, BUFFER_FULL, INTEGER_VALUE, PROBE_VALUES, REASON_BYTES, REASONS, REGION_RECORD, SINKS, SLOT_NAME_BYTES,
     SCOPED_RECORD, TOO_LARGE, CounterEntry, CounterRecord, Counts, ExemplarEntry, Header, Progress, Record, RegionEntry,
-    RegionRecord, Sink, Slot, aligned, slot_check,
+    RegionRecord, Sink, Slot, aligned, record_check, slot_check,
 )
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
@@ -160,15 +160,20 @@ def end_open_slots(Ring ring not None):
 
 
 def open_records(Spool spool not None):
-    """Records for the open regions, as unfinished, leaving them open."""
+    """Records for the open regions, as unfinished, leaving them open. Their owner may be at work meanwhile."""
     cdef Buffer record, records
     cdef Counts counts
+    cdef Slot slot
+    cdef size_t fixed = sizeof(RegionRecord)
     cdef uint64_t padding = 0
     buffer_init(&record)
     buffer_init(&records)
     otelprof_read_counts(&spool.map, &counts)
     for index in range(entry_count(&spool.map.slots)):
-        if _as_unfinished(spool, <Slot*>entry_at(&spool.map.slots, index), counts.last_seen, &record):
+        memcpy(&slot, entry_at(&spool.map.slots, index), spool.map.slots.stride)
+        if _as_unfinished(spool, &slot, counts.last_seen, &record):
+            made = <Record*>record.data
+            made.check = record_check(made, fixed, record.data + fixed, record.size - fixed)
             put_raw(&records, record.data, record.size)
             put_raw(&records, &padding, aligned(record.size) - record.size)
     buffer_free(&record)

@@ -2,6 +2,7 @@
 #include "spool.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -62,7 +63,8 @@ static int map(SpoolMap *spool, int file, const char *folder, uint32_t version) 
     if (file >= 0 && (fstat(file, &status) || ((size_t)status.st_size < spool->size && ftruncate(file, spool->size))))
         return errno;
     int sharing = file < 0 ? MAP_PRIVATE | MAP_ANON : MAP_SHARED;
-    void *memory = mmap(NULL, spool->size, PROT_READ | PROT_WRITE, sharing, file, 0);
+    bool is_read_only = file >= 0 && (fcntl(file, F_GETFL) & O_ACCMODE) == O_RDONLY;
+    void *memory = mmap(NULL, spool->size, PROT_READ | (is_read_only ? 0 : PROT_WRITE), sharing, file, 0);
     if (memory == MAP_FAILED)
         return errno;
     spool->header = memory;

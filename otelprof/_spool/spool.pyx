@@ -69,7 +69,10 @@ cdef class Spool:
 
     @staticmethod
     def open(Descriptor file not None, folder):
-        """Another process's spool, of any version so far. Nothing that is read from it is trusted."""
+        """Another process's spool, of any version so far. Nothing that is read from it is trusted.
+
+        If the file is open only for reading, so is the mapping, and no ring may be made on it.
+        """
         cdef Spool self = Spool.__new__(Spool)
         cdef Header header
         cdef bytes path = os.fsencode(folder)
@@ -103,6 +106,21 @@ cdef class Spool:
     def identity(self):
         """What a process with no Python wrote in place of a resource; else None."""
         return self.blob_bytes(self.header.identity)
+
+    @property
+    def buffer_bytes(self):
+        """The most that its ring holds."""
+        return <uint64_t>self.map.page_limit << self.map.page_shift
+
+    @property
+    def epoch_offset(self):
+        """What its owner adds to the monotonic clock to get a span's time."""
+        return self.header.epoch_offset
+
+    @property
+    def last_seen(self):
+        """The time of its drain's latest heartbeat."""
+        return self.header.last_seen
 
     def take_troubles(self):
         """Returns the names of what native code has met with since the last call."""

@@ -1,0 +1,158 @@
+"""Looking at live runs from outside: nothing is locked, nothing is written, and no spool stays mapped.
+
+`Run` is not used for that, since it tells who is alive by trying their locks.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from otelprof._guest.descriptors import Descriptor
+from otelprof._run import clock, directory, native_spools, trace_file
+from otelprof._run.archive import Archive, totals_of
+from otelprof._run.plan import Plan
+from otelprof._run.run import ARCHIVE, PLAN, SPOOL_SUFFIX
+from otelprof._run.totals import Totals
+from otelprof._spool import reader
+from otelprof._spool.encoder import encode_for_file
+from otelprof._spool.spool import DamagedSpool, NewerSpool, Spool
+
+_READINGS = 3
+
+
+@dataclass
+class LiveProcess:
+    """What one spool held at one moment."""
+
+    spool: str
+    pid: int
+    resource: bytes  # a Resource message
+    now_ns: int  # by the clock of its spans
+    open_spans: bytes  # as unfinished ones, in an OTLP request
+    totals: Totals
+    buffer_bytes: int
+
+
+@dataclass
+class LiveRun:
+    """A run in which some process is alive. Its totals include those of the processes that have ended."""
+
+    folder: Path
+    plan: Plan | None
+    processes: list[LiveProcess]
+    totals: Totals
+
+
+class Watcher:
+    """Reads this user's live runs, as often as it is asked to."""
+
+    def __init__(self, spool_dir: str | None) -> None:
+        self._spool_dir = spool_dir
+        self._heartbeats: dict[str, int] = {}  # by spool, at the previous reading
+        self.unreadable: dict[Path, str] = {}  # the spools that the latest reading passed over, and why
+
+    def read(self) -> list[LiveRun]:
+        """Every live run, as it is now."""
+        earlier, self._heartbeats, self.unreadable = self._heartbeats, {}, {}
+        return [run for folder in _run_folders(self._spool_dir) if (run := self._read_run(folder, earlier))]
+
+    def _read_run(self, folder: Path, heartbeats: dict[str, int]) -> LiveRun | None:
+        for _ in range(_READINGS):  # again if a process moved to the archive meanwhile
+            archived, spools = _read(folder / ARCHIVE), dict(_open_spools(folder, self.unreadable))
+            if _read(folder / ARCHIVE) == archived:
+                break
+        self._heartbeats |= {name: spool.last_seen for name, spool in spools.items()}
+        alive = {name for name, spool in spools.items() if _is_alive(name, spool, heartbeats.get(name))}
+        if not alive:
+            return None
+        archive = Archive()
+        with suppress(ValueError):
+            archive = Archive.from_json(archived)
+        run = LiveRun(folder, _read_plan(folder), [], archive.totals)
+        for name, spool in spools.items():
+            if name not in archive.folded:
+                process = _read_process(name, spool)
+                run.totals.add(process.totals)
+                run.processes += [process] if name in alive else []
+        return run
+
+
+def open_spans_for(file: Path, spool_dir: str | None) -> list[bytes]:
+    """An OTLP request for each live process that is writing this file, with its open regions as unfinished spans."""
+    for folder in _run_folders(spool_dir):
+        plan = _read_plan(folder)
+        with suppress(OSError):
+            if plan and plan.output and file.samefile(trace_file.otlp_path(plan.output)) and trace_file.is_intact(plan):
+                return [_open_spans(spool) for name, spool in _open_spools(folder, {}) if _is_mapped_by_owner(name)]
+    return []
+
+
+def _run_folders(spool_dir: str | None) -> list[Path]:
+    return [root / name for root in directory.roots_in_use(spool_dir) for name in _names_in(root)]
+
+
+def _names_in(folder: Path) -> list[str]:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return sorted(path.name for path in folder.iterdir())
+    return []
+
+
+def _read(path: Path) -> bytes:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return path.read_bytes()
+    return b""
+
+
+def _read_plan(folder: Path) -> Plan | None:
+    with suppress(ValueError):
+        return Plan.from_json(_read(folder / PLAN))
+    return None
+
+
+def _open_spools(folder: Path, unreadable: dict[Path, str]) -> Iterator[tuple[str, Spool]]:
+    for name in (name for name in _names_in(folder) if name.endswith(SPOOL_SUFFIX)):
+        try:
+            with Descriptor.open(folder / name, os.O_RDONLY) as file:
+                spool = Spool.open(file, folder.parent)
+        except (OSError, DamagedSpool, NewerSpool) as error:
+            if not isinstance(error, FileNotFoundError) and _is_mapped_by_owner(name):
+                unreadable[folder / name] = str(error)
+            continue
+        if native_spools.is_native(name):
+            native_spools.add_resource(spool)
+        yield name, spool
+
+
+def _read_process(name: str, spool: Spool) -> LiveProcess:
+    open_spans, totals = _open_spans(spool), totals_of(spool)
+    now_ns = clock.monotonic_ns() + spool.epoch_offset
+    return LiveProcess(name, _pid_of(name), spool.resource, now_ns, open_spans, totals, spool.buffer_bytes)
+
+
+def _open_spans(spool: Spool) -> bytes:
+    return encode_for_file(spool, reader.open_records(spool))
+
+
+def _pid_of(spool_name: str) -> int:
+    return next((int(part) for part in spool_name.split("-") if part.isdecimal()), 0)
+
+
+def _is_alive(name: str, spool: Spool, earlier_heartbeat: int | None) -> bool:
+    """A heartbeat shows a process that /proc does not, as in a container. But a native one's is its follower's."""
+    is_beating = earlier_heartbeat not in (None, spool.last_seen) and not native_spools.is_native(name)
+    return is_beating or _is_mapped_by_owner(name)
+
+
+def _is_mapped_by_owner(spool_name: str) -> bool:
+    """Whether its owner is alive, even if stopped. A zombie maps nothing, and a later owner of the pid other things."""
+    pid = _pid_of(spool_name)
+    try:
+        return os.fsencode(spool_name.removesuffix(SPOOL_SUFFIX)) in Path(f"/proc/{pid}/maps").read_bytes()
+    except PermissionError:  # it is another user's now, or has changed its user and so hides its memory
+        with suppress(OSError):
+            return Path(f"/proc/{pid}").stat().st_uid == os.geteuid()
+    except OSError:
+        pass
+    return False

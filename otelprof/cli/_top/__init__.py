@@ -1,0 +1,1 @@
+"""The parts of `otelprof top`: taking snapshots, drawing one, and keeping the terminal up to date."""

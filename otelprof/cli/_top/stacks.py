@@ -1,0 +1,57 @@
+"""Where each thread is: the chains of open regions, and gathering those that are alike."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+from otelprof.cli._top.snapshots import OpenRegion, Process
+
+_DEEPEST = 32  # no line has room for more
+
+
+class Stack(NamedTuple):
+    """An innermost open region of a thread or a task, with those around it. An idle process has an empty one."""
+
+    process: Process
+    regions: list[OpenRegion]  # outermost first
+    is_whole: bool = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The regions' names, outermost first."""
+        return tuple(region.name for region in self.regions)
+
+    @property
+    def age_s(self) -> float:
+        """How long the innermost has been open."""
+        return self.regions[-1].age_s if self.regions else 0
+
+
+def stacks_of(process: Process) -> Iterator[Stack]:
+    """One for each open region that has no open child on its own thread."""
+    regions = process.open
+    parents = {
+        each.parent for each in regions if each.parent is not None and regions[each.parent].thread == each.thread
+    }
+    for chain in ([each] for place, each in enumerate(regions) if place not in parents):
+        while (parent := chain[0].parent) is not None and len(chain) < _DEEPEST:
+            chain.insert(0, regions[parent])
+        yield Stack(process, chain, is_whole=parent is None)
+    if not regions:
+        yield Stack(process, [])
+
+
+def gather(stacks: Iterable[Stack], within: Callable[[Process], Hashable]) -> list[list[Stack]]:
+    """Groups the stacks that have the same names, and whose processes give the same `within`."""
+    groups = defaultdict(list)
+    for stack in stacks:
+        groups[within(stack.process), stack.names].append(stack)
+    return list(groups.values())
+
+
+def as_ranges(numbers: Iterable[int]) -> str:
+    """As in "0-16,18,20-63"."""
+    present = set(numbers)
+    firsts = sorted(number for number in present if number - 1 not in present)
+    lasts = sorted(number for number in present if number + 1 not in present)
+    return ",".join(f"{a}" if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))
