@@ -79,14 +79,18 @@ class Watcher:
         return run
 
 
-def open_spans_for(file: Path, spool_dir: str | None) -> list[bytes]:
-    """An OTLP request for each live process that is writing this file, with its open regions as unfinished spans."""
-    for folder in _run_folders(spool_dir):
-        plan = _read_plan(folder)
-        with suppress(OSError):
-            if plan and plan.output and file.samefile(trace_file.otlp_path(plan.output)) and trace_file.is_intact(plan):
-                return [_open_spans(spool) for name, spool in _open_spools(folder, {}) if _is_mapped_by_owner(name)]
-    return []
+def folders_by_output(spool_dir: str | None) -> dict[Path, Path]:
+    """The folder of each run, alive or dead, that has an `.otlp` file, by that file's real path."""
+    return {
+        trace_file.otlp_path(plan.output).resolve(): folder
+        for folder in _run_folders(spool_dir)
+        if (plan := _read_plan(folder)) and plan.output and trace_file.is_intact(plan)
+    }
+
+
+def open_spans_in(folder: Path) -> list[bytes]:
+    """An OTLP request for each of a run's live processes, with its open regions as unfinished spans."""
+    return [_open_spans(spool) for name, spool in _open_spools(folder, {}) if _is_mapped_by_owner(name)]
 
 
 def _run_folders(spool_dir: str | None) -> list[Path]:

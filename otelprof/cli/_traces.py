@@ -42,12 +42,12 @@ def parse_shifts(shifts: list[str] | None) -> dict[str, int]:
 
 
 def load(inputs: list[str] | str, **options: Any) -> "Trace":
-    """`otelprof.offline.load`, with a warning for files whose last spans are still in this machine's spools."""
+    """`otelprof.offline.load`, with live programs' open regions, and a warning for what dead ones left in spools."""
     from otelprof import offline
     from otelprof._runtime import recovery
     from otelprof.settings import resolve
 
-    trace = offline.load(inputs, **options)
+    trace = offline.load(inputs, open_regions=True, **options)
     if incomplete := recovery.find_incomplete(trace.files, resolve().spool_dir):
         trace.warnings.insert(0, f"{incomplete[0]} is incomplete, because its program died: run `otelprof recover`")
     return trace

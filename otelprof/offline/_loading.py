@@ -8,6 +8,7 @@ from otelprof.offline import _span_graph
 from otelprof.offline._clocks import report_skew, shift_clocks
 from otelprof.offline._filters import Filter, apply_filter, likely_mistakes
 from otelprof.offline._inputs import STANDARD_INPUT, Inputs, find_files
+from otelprof.offline._live_files import LiveFiles
 from otelprof.offline._model import Progress, Trace, TraceError, describe_loss, no_progress
 from otelprof.offline._readers import read_source
 from otelprof.offline._readers.source import NotATrace, Source
@@ -22,22 +23,27 @@ def load(
     keep: Filter | None = None,
     shifts_ns: Mapping[str, int] | None = None,
     parent: str | None = None,
+    open_regions: bool = False,
     progress: Progress = no_progress,
 ) -> Trace:
     """Reads and merges files, folders, globs and "-" (standard input), in any readable format.
 
     `shifts_ns` moves clocks, by `host.name` (the service's name where there is none; "*" for all).
     `parent` is a W3C traceparent, under which the roots of Chrome inputs are hung.
+    `open_regions` adds, as unfinished spans, those of this host's processes that are still writing one of the files.
     """
     trace = Trace()
+    live = LiveFiles(trace) if open_regions else None
     parent_ids = _parse_parent(parent) if parent else None
     try:
-        _read_all(trace, find_files(inputs), parent_ids, progress)
+        _read_all(trace, find_files(inputs), parent_ids, live, progress)
     except OSError as error:
         raise TraceError(f"cannot read {error.filename or 'the input'}: {error.strerror or error}") from error
+    if still_written := live and live.describe():
+        trace.warnings.insert(0, still_written)
     if shifts_ns:
         shift_clocks(trace, shifts_ns)
-    _resolve(trace, keep)
+    _resolve(trace, keep, is_live=bool(still_written))
     return trace
 
 
@@ -45,7 +51,13 @@ def loaded(inputs: Inputs | Trace, progress: Progress = no_progress) -> Trace:
     return inputs if isinstance(inputs, Trace) else load(inputs, progress=progress)
 
 
-def _read_all(trace: Trace, files: dict[Path, bool], parent: tuple[bytes, bytes] | None, progress: Progress) -> None:
+def _read_all(
+    trace: Trace,
+    files: dict[Path, bool],
+    parent: tuple[bytes, bytes] | None,
+    live: LiveFiles | None,
+    progress: Progress,
+) -> None:
     sizes = [path.stat().st_size if path != STANDARD_INPUT and path.is_file() else 0 for path in files]
     total = sum(sizes) if all(sizes) else None
     done = 0
@@ -63,6 +75,8 @@ def _read_all(trace: Trace, files: dict[Path, bool], parent: tuple[bytes, bytes]
             read_source(source)
             parent_was_used |= source.has_chrome_slices
             trace.files.append(path)
+            if live:
+                live.add_open_regions(path)
         except NotATrace as error:
             if not in_folder:
                 raise
@@ -76,7 +90,7 @@ def _read_all(trace: Trace, files: dict[Path, bool], parent: tuple[bytes, bytes]
         trace.warnings.append("the given parent was not used: only Chrome inputs are hung under it")
 
 
-def _resolve(trace: Trace, keep: Filter | None) -> None:
+def _resolve(trace: Trace, keep: Filter | None, *, is_live: bool) -> None:
     trace.orphans, repeats, cycles = _span_graph.resolve(trace._table)
     if not (len(trace) or trace.counters or trace.instants or trace.losses or trace._kernel_events):
         trace.warnings.append(
@@ -89,8 +103,9 @@ def _resolve(trace: Trace, keep: Filter | None) -> None:
         trace.orphans, repeats, _ = _span_graph.resolve(trace._table)
         if before and not len(trace):
             trace.warnings.append("; ".join([f"the filters kept none of {plural(before, 'span')}", *hints]))
+    until = "now" if is_live else "when the recording ended"
     for count, noun, remark in (
-        (trace.orphans, "orphan span", "the parent is not in the input; kept, as roots"),
+        (trace.orphans, "orphan span", f"the parent is not in the input{' yet' if is_live else ''}; kept, as roots"),
         (
             repeats,
             "repeated span id",
@@ -98,7 +113,7 @@ def _resolve(trace: Trace, keep: Filter | None) -> None:
         ),
         (cycles, "parent cycle", "cut, and every span kept"),
         (trace._table.count_reversed(), "negative duration", "shown as zero"),
-        (trace.unfinished, "unfinished span", "still open when the recording ended, or when the process died"),
+        (trace.unfinished, "unfinished span", f"still open {until}, or when the process died"),
     ):
         if count:
             trace.warnings.append(f"{plural(count, noun)}: {remark}")

@@ -138,6 +138,9 @@ class Trace:
             self._origin_numbers[resource, encoded_scope] = len(self._origins) - 1
         return self._origin_numbers[resource, encoded_scope]
 
+    def _add_batch(self, resource_spans: bytes) -> None:
+        self._table.add_batch(resource_spans, lambda resource, scope: self._origin(self._resource(resource), scope))
+
     def _add_sample(self, resource: Resource, name: str, time_ns: int, value: float) -> None:
         checked_time(time_ns)
         counter = self._counters.get((resource, name))

@@ -135,8 +135,7 @@ class ProtobufReader:
             self._trace._kernel_events.append(content)
 
     def _add_batch(self, batch: bytes) -> None:
-        trace = self._trace
-        trace._table.add_batch(batch, lambda resource, scope: trace._origin(trace._resource(resource), scope))
+        self._trace._add_batch(batch)
         self.recognised = True
 
     def _resource(self, message: Fields) -> Resource:
