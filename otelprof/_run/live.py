@@ -29,7 +29,8 @@ class LiveProcess:
     spool: str
     pid: int
     resource: bytes  # a Resource message
-    now_ns: int  # by the clock of its spans
+    read_at_ns: int  # by the monotonic clock
+    epoch_offset: int  # from that to the clock of its spans
     open_spans: bytes  # as unfinished ones, in an OTLP request
     totals: Totals
     buffer_bytes: int
@@ -130,9 +131,16 @@ def _open_spools(folder: Path, unreadable: dict[Path, str]) -> Iterator[tuple[st
 
 
 def _read_process(name: str, spool: Spool) -> LiveProcess:
-    open_spans, totals = _open_spans(spool), totals_of(spool)
-    now_ns = clock.monotonic_ns() + spool.epoch_offset
-    return LiveProcess(name, _pid_of(name), spool.resource, now_ns, open_spans, totals, spool.buffer_bytes)
+    return LiveProcess(
+        spool=name,
+        pid=_pid_of(name),
+        resource=spool.resource,
+        totals=totals_of(spool),
+        open_spans=_open_spans(spool),
+        read_at_ns=clock.monotonic_ns(),
+        epoch_offset=spool.epoch_offset,
+        buffer_bytes=spool.buffer_bytes,
+    )
 
 
 def _open_spans(spool: Spool) -> bytes:

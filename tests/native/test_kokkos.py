@@ -1,6 +1,7 @@
 """Debian's Kokkos and Tpetra, as a source of regions and as the other user of the back end's tool."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -338,3 +339,16 @@ def test_a_child_program_gets_the_back_ends_tool(with_back_end, program):
     child = f"subprocess.run([{program!r}], check=True)"
     childs = "init, push solve, start first, start second, stop first, stop second, kernel sum, event converged, pop"
     assert with_back_end("open child close", child=child) == (f"init, {childs}, finalize, finalize", "")
+
+
+def test_top_shows_a_kokkos_region_that_is_open(python):
+    said = python("""
+        import sys
+        with Session(), ProfilingRegion("main"):
+            kokkos.initialize()
+            kokkos.push(b"assemble")
+            subprocess.run([sys.executable, "-m", "otelprof", "top", "--once", "--interval", "0.2"], stdout=2)
+            kokkos.pop()
+            kokkos.finalize()
+    """)
+    assert re.search(r"main \(.*\) > assemble\n", said)

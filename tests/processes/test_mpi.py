@@ -1,6 +1,5 @@
 """Ranks: one file each, and one clock and one trace on request."""
 
-import os
 import subprocess
 import sys
 
@@ -28,9 +27,7 @@ JOB = """
 
 def mpirun(folder, *launcher, session='TracingSession("run.otlp", enabled=True)', align=""):
     program = write_program(folder, JOB.format(session=session, align=align))
-    options = ["--oversubscribe", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n", str(RANKS)]
-    as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
-    command = [tools.program("mpirun"), *as_root, *options, sys.executable, *launcher, program]
+    command = [*tools.mpirun(RANKS), sys.executable, *launcher, program]
     subprocess.run(command, cwd=folder, check=True, timeout=240)
     return [read_spans(folder / f"run.{rank}.otlp") for rank in range(RANKS)]
 

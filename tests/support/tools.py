@@ -24,3 +24,9 @@ def missing(what):
 
 def program(name):
     return shutil.which(name, path=ROOT / ".tools/bin") or shutil.which(name) or missing(name)
+
+
+def mpirun(ranks):
+    """The start of a command line, for ranks on this host that talk over loopback."""
+    options = ["--oversubscribe", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n", str(ranks)]
+    return [program("mpirun"), *(["--allow-run-as-root"] if os.geteuid() == 0 else []), *options]

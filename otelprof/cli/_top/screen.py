@@ -21,6 +21,7 @@ _NOTHING_RUNS = (
     "If it has OTELPROF_SPOOL_DIR set, give the same folder as --spool-dir.",
 )
 _GAP, _CUT, _INSIDE = "  ", "...", " > "
+_RANKS_WIDTH = 17
 _PRINTED_ROWS = 20  # of the busiest regions, where the height is no limit
 _FEWEST_ROWS = 3  # that a table keeps, however many processes there are
 
@@ -36,7 +37,7 @@ def draw(snapshot: Snapshot, width: int | None, height: int | None) -> list[Text
     if snapshot.processes:
         lines = _draw_tables(snapshot, width, height)
     else:
-        lines = [Text(line) for line in (*_NOTHING_RUNS, *map(printable, snapshot.warnings))]
+        lines = [Text(printable(line)) for line in snapshot.warnings or _NOTHING_RUNS]
     for line in lines:
         line.truncate(width)
     return lines[:height]
@@ -91,7 +92,7 @@ def _stacks(processes: list[Process], has_services: bool, width: int, height: in
         groups.sort(key=lambda group: -max(stack.age_s for stack in group))
     hidden = groups[height - 2 :] if height is not None and len(groups) >= height else []
     groups = groups[: len(groups) - len(hidden)]
-    columns = [_Column("SERVICE", 12), _Column("RANK", 13), _Column("PID", 13), _Column("THREAD", 12)]
+    columns = [_Column("SERVICE", 12), _Column("RANK", _RANKS_WIDTH), _Column("PID", 12), _Column("THREAD", 12)]
     columns += [_Column("BUFFER"), _Column("LOST"), _Column("FOR")]
     header, *rows = _table(columns, [_describe_group(group, has_services) for group in groups], width)
     room = width - header.cell_len - len(_GAP)
@@ -109,11 +110,12 @@ def _describe_group(group: list[Stack], has_services: bool) -> list[str]:
         thread = plural(len(group), "thread" if len({each.thread for each in innermost}) == len(group) else "task")
     else:
         thread = threads.pop() if len(threads) == 1 else ""
+    ranks = as_ranges(process.rank for process in processes if process.rank is not None)
     fullest = max(process.buffered_bytes / process.buffer_size_bytes for process in processes)
     lost = sum(sum(reasons.values()) for process in processes for reasons in process.lost.values())
     return [
         processes[0].service if has_services else "",
-        as_ranges(process.rank for process in processes if process.rank is not None),
+        ranks if len(ranks) <= _RANKS_WIDTH else f"{ranks[: _RANKS_WIDTH - len(_CUT)].rpartition(',')[0]},{_CUT}",
         str(processes[0].pid) if len(processes) == 1 else f"{len(processes):,} procs",
         "" if thread == "MainThread" else thread,
         f"{fullest:.0%}" if fullest >= 0.1 else "",

@@ -85,6 +85,7 @@ class Snapshot:
 class _Tally:
     """The counts of a process or a run, by the region's name."""
 
+    read_at_ns: int
     calls: Counter[str] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
     ended_ns: Counter[str] = field(default_factory=Counter)
@@ -98,13 +99,11 @@ class Sampler:
         self._watcher, self._pids, self._ranks = Watcher(spool_dir), pids, ranks
         self._tallies: dict[Path, _Tally] = {}  # by the run's folder, and by the spool
         self._earlier: dict[Path, _Tally] = {}
-        self._read_at = self._elapsed = 0.0
 
     def take(self) -> Snapshot:
         """Rates are zero for a process or a run that the previous snapshot did not have."""
-        now, runs, snapshot = time.monotonic(), self._watcher.read(), Snapshot(time.time())
+        runs, snapshot = self._watcher.read(), Snapshot(time.time())
         self._earlier, self._tallies = self._tallies, {}
-        self._read_at, self._elapsed = now, now - self._read_at
         for run in (run for run in runs if run.processes):
             processes = [self._describe_process(run, process) for process in run.processes]
             if self._pids or self._ranks:
@@ -114,6 +113,8 @@ class Sampler:
             snapshot.processes += processes
         snapshot.processes.sort(key=lambda each: (each.service, -1 if each.rank is None else each.rank, each.pid))
         snapshot.warnings = [f"cannot read {path}: {cause}" for path, cause in self._watcher.unreadable.items()]
+        if runs and not snapshot.processes and (self._pids or self._ranks):
+            snapshot.warnings.append("No process that is recording has that pid or rank.")
         return snapshot
 
     def _describe_process(self, run: LiveRun, process: LiveProcess) -> Process:
@@ -124,7 +125,7 @@ class Sampler:
             service=resource.service,
             stopped=ancestry.is_stopped(process.pid),
             open=regions,
-            regions=self._activities(run.folder / process.spool, _tally(process.totals, regions)),
+            regions=self._activities(run.folder / process.spool, _tally(process.totals, regions, process.read_at_ns)),
             counters=_counters(process.totals),
             buffered_bytes=process.totals.buffered_bytes,
             buffer_size_bytes=process.buffer_bytes,
@@ -132,7 +133,8 @@ class Sampler:
         )
 
     def _describe_run(self, run: LiveRun, processes: list[Process]) -> RunSummary:
-        tally = _tally(run.totals, [region for process in processes for region in process.open])
+        read_at_ns = sum(process.read_at_ns for process in run.processes) // len(processes)
+        tally = _tally(run.totals, [region for process in processes for region in process.open], read_at_ns)
         first = min(processes, key=lambda process: process.pid)
         output, pids = run.plan.output if run.plan else None, sorted(process.pid for process in processes)
         return RunSummary(first.service, output, pids, self._activities(run.folder, tally), _lost(run.totals))
@@ -140,10 +142,11 @@ class Sampler:
     def _activities(self, key: Path, now: _Tally) -> list[Activity]:
         self._tallies[key] = now
         before, activities = self._earlier.get(key, now), []
+        elapsed_ns = max(1, now.read_at_ns - before.read_at_ns)
         for name in now.calls.keys() | now.open_ns.keys():
-            rate = max(0, now.calls[name] - before.calls[name]) / self._elapsed
+            rate = max(0, now.calls[name] - before.calls[name]) * 1e9 / elapsed_ns
             gained_ns = now.ended_ns[name] + now.open_ns[name] - before.ended_ns[name] - before.open_ns[name]
-            busy = max(0, gained_ns) / 1e9 / self._elapsed
+            busy = max(0, gained_ns) / elapsed_ns
             activities.append(Activity(name, now.calls[name], now.ended_ns[name] / 1e9, now.errors[name], rate, busy))
         return sorted(activities, key=by_activity)
 
@@ -169,7 +172,7 @@ def _open_regions(process: LiveProcess) -> list[OpenRegion]:
             name=span.name,
             thread=span.attributes.get("thread.id"),
             thread_name=names.get(span.attributes.get("thread.id")),
-            age_s=max(0, process.now_ns - span.start_ns) / 1e9,
+            age_s=max(0, process.read_at_ns + process.epoch_offset - span.start_ns) / 1e9,
             parent=places.get(span.parent_id),
             scope=scope,
         )
@@ -177,8 +180,8 @@ def _open_regions(process: LiveProcess) -> list[OpenRegion]:
     ]
 
 
-def _tally(totals: Totals, open_regions: list[OpenRegion]) -> _Tally:
-    tally = _Tally()
+def _tally(totals: Totals, open_regions: list[OpenRegion], read_at_ns: int) -> _Tally:
+    tally = _Tally(read_at_ns)
     for name, region in totals.regions.items():
         tally.calls[name] += region.count
         tally.errors[name] += region.errors
