@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from otelprof import _spool  # noqa: F401 (it loads the C core, which the compiled modules need)
 from otelprof._errors import OtelprofError
+from otelprof._regions import torch_hook as _torch_hook
 from otelprof._regions.counter import trace_counter
 from otelprof._regions.recorder import process as _native_process
 from otelprof._regions.region import ProfilingRegion, ScopedProfiling
@@ -71,3 +72,4 @@ def _join_at_first_region() -> None:
 
 _native_process.join = _join_at_first_region
 _native_process.may_join = True
+_torch_hook.install()

@@ -16,6 +16,7 @@ from opentelemetry.trace import set_span_in_context
 
 from otelprof import _notices
 from otelprof._regions.context import get_context, set_context
+from otelprof._regions.jitted import JittedFunction
 from otelprof._regions.region import ProfilingRegion
 
 _Function = Callable[..., Any]
@@ -23,6 +24,7 @@ _NewRegion = Callable[[], ProfilingRegion]
 _Wrap = Callable[[_Function, _NewRegion], _Function]
 
 _MAX_LAYERS = 100  # an object may make up a `__wrapped__` without end
+_MAX_CODE_COPIES = 4096
 
 
 def decorate(region: ProfilingRegion, function: Any) -> Any:
@@ -34,8 +36,20 @@ def decorate(region: ProfilingRegion, function: Any) -> Any:
             f"ProfilingRegion decorates functions and methods, not {function!r}; "
             "put it on a class's methods, and below @property and the like"
         )
-    new_region = region._pattern_for(*_source_of(function))._again
-    return functools.wraps(function)(_choose_wrap(function)(function, new_region))
+    name, full_name, path, line = _source_of(function)
+    # Before version 2.13, torch.compile cannot follow the bound method that `pattern._again` would give.
+    new_region = types.MethodType(ProfilingRegion._again, region._pattern_for(name, full_name, path, line))
+    wrapper = _choose_wrap(function)(function, new_region)
+    wrapper.__code__ = _own_code(wrapper.__code__, full_name)
+    if type(function).__module__.startswith("numba."):
+        return JittedFunction(wrapper, function, region)
+    return functools.wraps(function)(wrapper)
+
+
+@functools.lru_cache(maxsize=_MAX_CODE_COPIES)
+def _own_code(code: types.CodeType, function_name: str) -> types.CodeType:
+    """torch.compile files its graphs under a code object and its name, and allows only a few for each."""
+    return code.replace(co_name=f"{code.co_name}[{function_name}]")
 
 
 def _choose_wrap(function: Any) -> _Wrap:

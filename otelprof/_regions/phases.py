@@ -2,6 +2,7 @@
 
 import weakref
 from collections import Counter, deque
+from collections.abc import Callable
 from contextvars import ContextVar
 
 from otelprof import _notices
@@ -58,6 +59,8 @@ _current: ContextVar[_OpenPhases] = ContextVar("otelprof.phases")
 _everyones: "weakref.WeakValueDictionary[int, _OpenPhases]" = weakref.WeakValueDictionary()
 # Phases that are off, paused or filtered are only counted, by name. A deque is a bounded count that needs no lock.
 _ends_due: dict[str, deque[None]] = {}
+# torch.compile may leave a function's `begin` out, and then run the rest of it as it is.
+may_have_missed_begin: Callable[[], bool] = bool
 
 
 def begin(name: str) -> None:
@@ -92,7 +95,7 @@ def end(name: str) -> None:
     try:
         _ends_due[name].pop()
     except (KeyError, IndexError):
-        if active_recorder() is not None:
+        if active_recorder() is not None and not may_have_missed_begin():
             _warn_of_stray_end(name, phases.unended() if phases is not None and phases.is_ours() else [])
 
 
