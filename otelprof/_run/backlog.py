@@ -47,6 +47,10 @@ class Backlog:
             return False
         return True
 
+    def seconds_until_due(self) -> float:
+        """How long `advance` will have nothing to do."""
+        return 0 if self._current else self._search_at - time.monotonic()
+
     def release(self) -> None:
         if self._current:
             _, adoptions = self._current

@@ -1,6 +1,7 @@
 """Getting a member's spans, and those of the run's dead, to the sinks: while it runs, and when it leaves."""
 
 import errno
+import math
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -18,7 +19,7 @@ from otelprof._run.native_spools import is_native
 from otelprof._run.output import Output
 from otelprof._run.plan import Plan
 from otelprof._run.retention import KEEP_BYTES
-from otelprof._run.run import LEDGER, PATIENCE_SECONDS, Run, RunIsLocked
+from otelprof._run.run import LEADER, LEDGER, PATIENCE_SECONDS, Run, RunIsLocked
 from otelprof._run.sender import Sender
 from otelprof._run.sinks import Deadline, SpanSink
 from otelprof._run.totals import Totals
@@ -27,7 +28,7 @@ from otelprof._spool.encoder import encode_for_file
 from otelprof._spool.ring import FILE, OTLP, PROCESSORS, Ring
 from otelprof._spool.spool import Spool
 
-_PEER_SECONDS = 2.0  # a live process answers a request to flush within a tick, unless it is stopped or holds the GIL
+_PEER_SECONDS = 2.0  # a live process answers a request to flush within 0.1 s, unless it is stopped or holds the GIL
 _THREAD_SECONDS = 1.0
 
 
@@ -85,6 +86,23 @@ class Delivery:
                 self._backlog.advance()
         finally:
             self._adopting.release()
+
+    def seconds_of_rest(self) -> float:
+        """How long there is no work here, unless a record is made, or a process joins the run or dies."""
+        adoptions = self._adoptions
+        if adoptions is None or adoptions.claims or any(map(self._ring.is_behind, (FILE, OTLP, PROCESSORS))):
+            return 0
+        return self._backlog.seconds_until_due() if self._backlog and self._member.is_leader else math.inf
+
+    def locks_to_watch(self) -> list[str] | None:
+        """The run's files whose locks are let go at a death that makes work here. None if watching is not enough."""
+        adoptions, own = self._adoptions, self._member.own
+        if not (adoptions and own) or adoptions.followers:
+            return None
+        if not self._member.is_leader:
+            return [LEADER]
+        peers = [name for name in adoptions.run.spools() if name != own.name and name not in adoptions.left_alone]
+        return None if any(map(is_native, peers)) else peers
 
     def flush(self, deadline: Deadline) -> bool:
         """Whether all that had ended in this process since the last flush was delivered."""

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from otelprof._runtime.pipeline import Pipeline
     from otelprof._runtime.providers import Providers
 
-_TICK_SECONDS = 0.1
 _JOIN_SECONDS = 0.5
 _DESCRIPTORS_TO_OPEN = 10
 
@@ -267,7 +266,7 @@ def _install_hooks(here: State, close_timeout: float) -> None:
 
 def _tick_until_stopped(pipeline: "Pipeline") -> None:
     while True:
-        pipeline.wakeup.wait(_TICK_SECONDS)
+        pipeline.wait_for_tick()
         if terminate.was_signalled():
             signals.allow_time_to_close(pipeline.settings.close_timeout)
         elif not pipeline.is_stopped:

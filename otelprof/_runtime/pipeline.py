@@ -21,6 +21,7 @@ from otelprof._run.member import Member
 from otelprof._run.plan import Plan
 from otelprof._run.sinks import Deadline, SpanSink
 from otelprof._runtime import children, planning, results, state
+from otelprof._runtime.resting import Resting
 from otelprof._spool.ring import FILE, OTLP, PROCESSORS
 from otelprof.backends._dispatch import Dispatcher
 from otelprof.settings import Settings
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from otelprof._runtime.providers import Providers
     from otelprof.linux.probes import LinuxProbes
 
+_TICK_SECONDS = 0.1
 _PROBES_SECONDS = 1.0  # for another thread's tick to end, however short close_timeout is
 _CLOCK_STEP_NS = 10**9
 _LOSS_PATIENCE_SECONDS = 60  # a short job hears of its losses once, at the end; a service must not wait for that
@@ -61,6 +63,7 @@ class Pipeline:
         self.member = Member(plan, resource, fed, undo, is_child=is_child, is_session=is_session)
         self.delivery = Delivery(self.member, sinks, undo)
         undo.callback(self.delivery.release, 0)
+        self._resting = Resting(self.member, self.delivery, self.wakeup)
         self.recorder = Recorder(self.member.ring, self.member.plan.epoch_offset)
         self.recorder.pipeline = self
         undo.callback(self.recorder.close)
@@ -127,8 +130,14 @@ class Pipeline:
         self.recorder.terminating = self.is_flush_wanted = True
         self.wakeup.notify()
 
+    def wait_for_tick(self) -> None:
+        """Waits a tenth of a second; in an idle process, until there may be work."""
+        may_rest = not (self.is_stopped or self.settings.kernel or self.metrics.needs_ticks(self.member.is_leader))
+        if not (may_rest and self._resting.rest()):
+            self.wakeup.wait(_TICK_SECONDS)
+
     def tick(self) -> None:
-        """The background work, ten times a second. It never raises."""
+        """The background work. It never raises."""
         try:
             forget_discarded_spans(self.recorder)
             if self.is_flush_wanted:

@@ -114,8 +114,12 @@ def note_signal():
     signalled_pid = getpid()
 
 
+cdef bint is_signalled() noexcept nogil:
+    return signalled_pid != 0 and signalled_pid == getpid()
+
+
 def was_signalled():
-    return signalled_pid == getpid()
+    return is_signalled()
 
 
 def die():

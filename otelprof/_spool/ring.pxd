@@ -7,6 +7,9 @@ from otelprof._spool.layout cimport SINKS, Header, Progress, Record, Slot
 from otelprof._spool.spool cimport Spool
 
 
+cdef enum:
+    HEARTBEAT_NS = 100000000
+
 cdef struct Reader:
     uint64_t taken  # the end of the batch that is on its way
     bint is_written_off
@@ -26,7 +29,7 @@ cdef class Ring:
     cdef tuple wakeups
     cdef void* wakeup_of[SINKS]
     cdef PyThread_type_lock sinks_lock  # guards the progress of every sink but the file; held only in C
-    cdef bint is_tended
+    cdef bint is_tended, is_resting
 
     cdef Outcome append(self, Writer*, Record* record, size_t fixed, const char* tail, size_t size, Slot*) noexcept
     cdef void collect(self) noexcept nogil
@@ -37,4 +40,6 @@ cdef class Ring:
     cdef Progress* draft(self, int sink) noexcept nogil
     cdef void commit(self, int sink) noexcept nogil
     cdef uint64_t _count_spans(self, int sink, uint64_t* position, uint64_t until) noexcept nogil
+    cdef void set_resting(self, bint is_resting) noexcept nogil
+    cdef double _pause(self, double seconds) noexcept nogil
     cpdef void mark_alive(self) noexcept nogil

@@ -4,6 +4,7 @@ cimport cython
 from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock,
 )
+from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 from libc.string cimport memset, strncmp, strncpy
 
@@ -25,7 +26,7 @@ from otelprof._spool.spool import DamagedSpool
 cdef enum:
     WAKE_BYTES = 262144
 
-cdef double HEARTBEAT_SECONDS = 0.1
+cdef double HEARTBEAT_SECONDS = HEARTBEAT_NS / 1e9
 # Another process cannot wake us, so its ring is looked at the more often the busier it is.
 cdef double SHORTEST_POLL_SECONDS = 0.0005, LONGEST_POLL_SECONDS = 0.02
 
@@ -166,6 +167,16 @@ cdef class Ring:
         if not is_sealed(&self.spool.map):
             store_release(&self.header.last_seen, monotonic_ns() + self.header.epoch_offset)
 
+    cdef void set_resting(self, bint is_resting) noexcept nogil:
+        """While it rests, the sinks' threads sleep until woken. The caller marks it alive, and looks for records."""
+        store_release(&self.is_resting, is_resting)
+        if not is_resting:
+            for sink in range(<int>SINKS):
+                (<Wakeup>self.wakeup_of[sink]).notify()
+
+    cdef double _pause(self, double seconds) noexcept nogil:
+        return INFINITY if load_acquire(&self.is_resting) else seconds
+
     def tend(self, Wakeup has_begun not None):
         """Marks the owner alive, collects, and drains to the file, until `stop_tending`. It needs no GIL for that."""
         cdef Drain drain = self.drain
@@ -176,7 +187,7 @@ cdef class Ring:
             has_begun.notify()
             while load_acquire(&self.is_tended):
                 self.mark_alive()
-                (<Wakeup>self.wakeup_of[FILE_SINK]).sleep(pause)
+                (<Wakeup>self.wakeup_of[FILE_SINK]).sleep(self._pause(pause))
                 self.collect()
                 earlier_head, head = head, load_acquire(&self.header.head)
                 while drain is not None and load_acquire(&self.header.cursors[FILE_SINK]) < head:
@@ -205,8 +216,8 @@ cdef class Ring:
         self.wakeups[sink].notify()
 
     def wait(self, int sink, double seconds):
-        """Sleeps until the sink's backlog is worth a batch, or until `wake`. False if neither came."""
-        return self.wakeups[sink].wait(seconds)
+        """Sleeps until the sink's backlog is worth a batch, `wake`, or the end of a rest. False if none came."""
+        return self.wakeups[sink].wait(self._pause(seconds))
 
     def feeds(self, int sink):
         return self.header.sinks & 1 << sink != 0

@@ -82,7 +82,7 @@ class Metrics:
         return self._port.port if self._port else None
 
     def tick(self, leader: bool) -> None:
-        """Called at construction and then ten times a second, in every process of the run."""
+        """Called at construction and then ten times a second, in every process of the run that is not resting."""
         if self._closed:
             return
         try:
@@ -101,6 +101,10 @@ class Metrics:
                 "check the limits on threads and open files (`ulimit -u -n`)",
                 key="metrics tick",
             )
+
+    def needs_ticks(self, leader: bool) -> bool:
+        """Whether `tick` has work even in an idle process: samples to take, or a port to get."""
+        return bool(self._process or (leader and self._port and self._port.is_wanted))
 
     def flush(self, deadline: Deadline) -> bool:
         """Pushes and writes the present values, and says whether all arrived in time."""

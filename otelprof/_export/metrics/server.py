@@ -60,16 +60,24 @@ class MetricsPort:
         self._app = make_wsgi_app(registry)
         self._server: _Server | None = None
         self._try_at = self._complain_at = 0.0
+        self._was_standing_by = False
 
     @property
     def port(self) -> int | None:
         return server.port if (server := self._server) and server.socket.is_open else None
 
+    @property
+    def is_wanted(self) -> bool:
+        """Whether it does not listen, and another try may succeed."""
+        return self.port is None and self._try_at < math.inf
+
     def stand_by(self) -> None:
-        self._complain_at = time.monotonic() + _HANDOVER_SECONDS
+        self._was_standing_by = True
 
     def serve(self) -> None:
         """Listens, unless it does already. If the program has closed the listener, it takes the same port again."""
+        if self._was_standing_by:
+            self._was_standing_by, self._complain_at = False, time.monotonic() + _HANDOVER_SECONDS
         earlier = self._server
         if (earlier and earlier.thread.is_alive()) or time.monotonic() < self._try_at:
             return

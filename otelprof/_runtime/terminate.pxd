@@ -1,0 +1,1 @@
+cdef bint is_signalled() noexcept nogil

@@ -1,0 +1,145 @@
+"""An idle process rests, and everything that it must answer ends the rest."""
+
+import os
+import signal
+import textwrap
+import time
+from urllib.request import urlopen
+
+from tests.support.programs import run_cli, until
+from tests.support.receivers import free_ports
+from tests.support.traces import only, read_spans
+
+# No rest ends by its clock here, so only the lookout can pass these tests.
+PRELUDE = """
+import ctypes, os, sys, time
+from otelprof import *
+from otelprof._runtime import pipeline, resting
+
+resting._LONGEST_REST_SECONDS = 3600
+ticks, tick = [], pipeline.Pipeline.tick
+pipeline.Pipeline.tick = lambda self: (ticks.append(None), tick(self))
+
+def come_to_rest(seconds=1):
+    seen = None
+    while seen != (seen := len(ticks)):
+        time.sleep(seconds)
+
+def say(word="ready"):
+    print(word, flush=True)
+"""
+TO_A_FILE = {"OTELPROF_ENABLE": "1", "OTELPROF_OUTPUT": "run.otlp"}
+
+
+def program(source):
+    return PRELUDE + textwrap.dedent(source)
+
+
+def names_in(spans):
+    return [span.name for span in spans]
+
+
+def test_a_span_after_a_rest_is_delivered_unasked(start, destination, default_spool_dir):
+    source = """
+        with TracingSession():
+            come_to_rest()
+            with ProfilingRegion("late"):
+                say()
+            sys.stdin.read()
+    """
+    job = start(program(source), env=destination.env)
+    until(lambda: names_in(destination.spans()) == ["late"])
+    assert job.communicate() == ("", "")
+
+
+def test_the_file_is_written_after_a_rest_though_the_gil_is_never_let_go(tmp_path, start):
+    source = """
+        TracingSession()
+        come_to_rest()
+        say()
+        with ProfilingRegion("late"):
+            pass
+        ctypes.PyDLL(None).sleep(600)
+    """
+    start(program(source), env=TO_A_FILE)
+    until(lambda: names_in(read_spans(tmp_path / "run.otlp")) == ["late"])
+
+
+def test_a_region_that_is_killed_at_rest_lasts_until_the_kill(tmp_path, start):
+    source = """
+        with TracingSession(), ProfilingRegion("waiting"):
+            come_to_rest(3)
+            say()
+            sys.stdin.read()
+    """
+    job = start(program(source), env=TO_A_FILE)
+    killed_at = time.time()
+    job.kill()
+    job.wait()
+    run_cli(tmp_path, "recover")
+    assert only(read_spans(tmp_path / "run.otlp"), "waiting").end_time_unix_nano / 1e9 > killed_at - 2
+
+
+def test_a_resting_leader_adopts_a_worker_that_joined_during_an_earlier_rest(tmp_path, start):
+    source = """
+        with TracingSession():
+            come_to_rest()
+            if not (worker := os.fork()):
+                with ProfilingRegion("waiting"):
+                    open("joined", "w").close()
+                    sys.stdin.read()
+                os._exit(0)
+            while not os.path.exists("joined"):
+                time.sleep(0.05)
+            come_to_rest()
+            say(worker)
+            sys.stdin.read()
+    """
+    job = start(program(source), env=TO_A_FILE)
+    os.kill(int(job.first_line), signal.SIGKILL)
+    until(lambda: names_in(read_spans(tmp_path / "run.otlp")) == ["waiting"])
+
+
+def test_a_resting_worker_takes_over_the_port(start):
+    [port] = free_ports(1)
+    source = """
+        with TracingSession():
+            come_to_rest()
+            say()
+            sys.stdin.read()
+    """
+    leader, worker = (start(program(source), env=TO_A_FILE | {"OTELPROF_PROMETHEUS_PORT": str(port)}) for _ in range(2))
+    leader.kill()
+    leader.wait()
+    assert b"otelprof" in until(lambda: urlopen(f"http://127.0.0.1:{port}/metrics").read())
+    assert worker.communicate() == ("", "")
+
+
+def test_the_port_is_taken_again_when_the_program_closes_its_descriptors_during_a_rest(start):
+    [port] = free_ports(1)
+    source = """
+        with TracingSession():
+            come_to_rest()
+            os.closerange(3, 1 << 16)
+            say()
+            sys.stdin.read()
+    """
+    start(program(source), env=TO_A_FILE | {"OTELPROF_PROMETHEUS_PORT": str(port)})
+    for _ in range(3):  # the old listener lives on in its thread's wait, and may answer once
+        assert b"otelprof" in until(lambda: urlopen(f"http://127.0.0.1:{port}/metrics").read())
+
+
+def test_sigterm_ends_a_rest_while_the_main_thread_is_in_c(tmp_path, start):
+    source = """
+        with TracingSession(), ProfilingRegion("waiting"):
+            come_to_rest()
+            libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+            libc.pthread_mutex_lock(mutex)
+            say()
+            libc.pthread_mutex_lock(mutex)
+    """
+    job = start(program(source), env=TO_A_FILE)
+    time.sleep(0.2)
+    job.terminate()
+    assert job.wait(60) == -signal.SIGTERM
+    assert names_in(read_spans(tmp_path / "run.otlp")) == ["waiting"]
