@@ -10,12 +10,23 @@ from otelprof._regions.context cimport live_span, live_span_in
 from otelprof._regions.host cimport Parent, otelprof_find_native_parent, otelprof_has_native_threads
 from otelprof._regions.recorder cimport Recorder
 from otelprof._regions.span cimport IS_UNDER_THRESHOLD, OPEN, RANDOM_TRACE_ID, SAMPLED, Extras, Span, extras_of
-from otelprof._spool.core cimport next_id
-from otelprof._spool.layout cimport REMOTE_PARENT
+from otelprof._spool.core cimport entry_at, entry_count, next_id
+from otelprof._spool.layout cimport REGION_RECORD, REMOTE_PARENT, Slot
+from otelprof._spool.spool cimport Spool
 
 from otelprof import _notices
 
 cdef uint64_t LOW_BITS = 0xFFFFFFFFFFFFFFFF
+
+
+def is_open_in(Spool spool not None, uint64_t span_id):
+    """Returns whether the process that owns the spool has this span open."""
+    cdef Slot* slot
+    for index in range(entry_count(&spool.map.slots)):
+        slot = <Slot*>entry_at(&spool.map.slots, index)
+        if slot.region.span_id == span_id and slot.region.record.kind == REGION_RECORD:
+            return True
+    return False
 
 
 cdef int place(Span region, Recorder recorder) except -1:

@@ -14,11 +14,12 @@ from itertools import takewhile
 from multiprocessing.process import BaseProcess, current_process
 from typing import Any
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from otelprof._regions.context import live_span
 from otelprof._regions.region import active_recorder
+from otelprof._runtime import pools
 from otelprof._runtime.wrapping import wrap
 from otelprof._spool import library
 from otelprof.settings import LIBRARY_VARIABLE, NATIVE_VARIABLE, PARENT_VARIABLE, RUN_VARIABLE
@@ -51,8 +52,33 @@ class Inviter:
 
     def _start_with_invitation(self, start: Callable[[BaseProcess], None], process: BaseProcess) -> None:
         """The process object is pickled and sent to the child, and the invitation with it."""
-        setattr(process, _ATTRIBUTE, (self.plan_json, describe_span(launching_span())))
-        start(process)
+        span = launching_span()
+        parent = describe_span(span)
+        if not (span and parent and pools.is_worker(process) and (spool_path := _spool_to_watch(span)) is not None):
+            setattr(process, _ATTRIBUTE, (self.plan_json, parent))
+            start(process)
+            return
+        parent = f"{parent}\n{spool_path}"
+        setattr(process, _ATTRIBUTE, (self.plan_json, parent))
+        # A forked worker keeps the context that it was started in.
+        token = context.attach(trace.set_span_in_context(parse_span(parent) or trace.INVALID_SPAN))
+        try:
+            start(process)
+        finally:
+            context.detach(token)
+
+
+def _spool_to_watch(span: trace.Span) -> str | None:
+    """The spool that shows when the span has ended; or None if it is the parent of all that this process does."""
+    recorder = active_recorder()
+    if recorder is None or recorder.pipeline is None:
+        return ""
+    own_parent = recorder.default_parent
+    if own_parent and own_parent.get_span_context().span_id == span.get_span_context().span_id:
+        own_parent = own_parent.span if isinstance(own_parent, LateParent) else own_parent
+        return own_parent.spool_path if isinstance(own_parent, pools.WhileOpen) else None
+    member = recorder.pipeline.member
+    return str(member.run.path / member.own.name) if member.run and member.own else ""
 
 
 def describe_span(span: trace.Span | None) -> str:
@@ -64,9 +90,13 @@ def describe_span(span: trace.Span | None) -> str:
 
 
 def parse_span(text: str) -> trace.Span | None:
-    parent, _, state = text.partition(" ")
+    """Reads what `describe_span` wrote. For a pool's worker, a second line names the spool that has the span."""
+    headers, is_watched, spool_path = text.partition("\n")
+    parent, _, state = headers.partition(" ")
     span = trace.get_current_span(_propagator.extract({"traceparent": parent, "tracestate": state}))
-    return span if span.get_span_context().is_valid else None
+    if not span.get_span_context().is_valid:
+        return None
+    return pools.WhileOpen(span.get_span_context(), spool_path) if is_watched else span
 
 
 def read_invitation() -> tuple[str | None, str]:
@@ -80,12 +110,12 @@ class LateParent(trace.NonRecordingSpan):
 
     def __init__(self) -> None:
         super().__init__(trace.INVALID_SPAN_CONTEXT)
-        self._span: trace.Span | None = None
+        self.span: trace.Span | None = None
 
     def get_span_context(self) -> trace.SpanContext:
-        if self._span is None and hasattr(current_process(), _ATTRIBUTE):
-            self._span = parse_span(read_invitation()[1]) or trace.INVALID_SPAN
-        return (self._span or trace.INVALID_SPAN).get_span_context()
+        if self.span is None and hasattr(current_process(), _ATTRIBUTE):
+            self.span = parse_span(read_invitation()[1]) or trace.INVALID_SPAN
+        return (self.span or trace.INVALID_SPAN).get_span_context()
 
 
 def launching_span() -> trace.Span | None:

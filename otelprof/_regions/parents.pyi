@@ -1,0 +1,3 @@
+from otelprof._spool.spool import Spool
+
+def is_open_in(spool: Spool, span_id: int) -> bool: ...
