@@ -157,3 +157,14 @@ def test_the_page_in_chromium(run, tmp_path):
         page.fill("#search", "SOL")
         assert (names(), page.inner_text("#matched")) == (["solve"], "Matched: 60.0%")
         assert (errors, requests, page.locator("img").count()) == ([], [f"{origin}/report.html"], 0)
+
+
+def test_two_reports_display_themselves_in_one_page(run, tmp_path):
+    other = otlp_file(tmp_path, batch([span("alone", 1, 0, MS)]), name="other.otlp")
+    (tmp_path / "both.html").write_text(
+        "<meta charset=utf-8>" + "".join(summarize(p)._repr_html_() for p in (run, other))
+    )
+    with browser.serve(tmp_path) as origin, browser.page(origin) as page:
+        page.goto(f"{origin}/both.html")
+        for index, name in enumerate(["halo", "alone"]):
+            page.frame_locator("iframe").nth(index).locator("#flame").get_by_text(name).click()

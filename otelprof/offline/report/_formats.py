@@ -1,5 +1,6 @@
 """A report in each of its forms."""
 
+import html
 import json
 from typing import Any
 
@@ -28,6 +29,14 @@ def render(report: Report, format: str = "text", *, rows: int | None = DEFAULT_R
         case "html":
             return _html(report)
     raise TraceError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+
+
+def framed(report: Report) -> str:
+    """The page as an element of another. Neither one's scripts or styles reach the other."""
+    return (
+        f'<iframe title="otelprof report" sandbox="allow-scripts" srcdoc="{html.escape(_html(report))}" '
+        'style="width: 100%; height: 640px; border: 0; resize: vertical"></iframe>'
+    )
 
 
 def _flat(region: Region) -> dict[str, object]:

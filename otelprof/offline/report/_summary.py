@@ -108,6 +108,12 @@ class Report:
     tree: list[Node]  # depth first, and longest first among siblings
     counters: list[CounterSummary]
 
+    def _repr_html_(self) -> str:
+        """The page in a frame, which is how a notebook shows a report."""
+        from otelprof.offline.report._formats import framed  # which needs this module
+
+        return framed(self)
+
 
 def summarize(inputs: Inputs | Trace) -> Report:
     """Adds the spans up by name and by call path. To filter, pass what `load` returns."""
