@@ -2,7 +2,7 @@
 
 from array import array
 
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint64_t
 from libc.stdlib cimport qsort
 
 from otelprof.offline._span_table cimport FAILED, MEASURED, NO_ROW, UNFINISHED, Row, SpanTable
@@ -23,14 +23,18 @@ cdef class PathTotals:
         self.measured_rows = array("i")
 
 
-def add_up(SpanTable table not None):
-    """Returns the totals of each path, parents first, and each name's durations in the order in which they began."""
+def add_up(SpanTable table not None, int64_t start=INT64_MIN, int64_t end=INT64_MAX):
+    """Returns the totals of each path, parents first, and each name's durations in the order in which they began.
+
+    Totals count only the time from `start` to `end`. Durations are whole.
+    """
     cdef const int32_t[::1] order = table.by_start()
-    cdef int64_t[::1] covered = covered_times(table, order)
+    cdef int64_t[::1] covered = covered_times(table, order, start, end)
     cdef int32_t[::1] path_of = array("i", [-1]) * table.count
     cdef list paths = [], climbed = [], durations = [array("q") for _ in table.names]
     cdef dict path_numbers = {}
     cdef int32_t position, index, above, path
+    cdef int64_t inside
     cdef PathTotals totals
     cdef Row *row
     for position in range(table.count):
@@ -48,19 +52,19 @@ def add_up(SpanTable table not None):
             path = path_of[above]
 
         row, totals = &table.rows[index], paths[path_of[index]]
-        duration, origin = <object>(row.end - row.start), <object>table.origin(index)
+        inside, origin = max(0, min(row.end, end) - max(row.start, start)), <object>table.origin(index)
         totals.calls += 1
         totals.errors += row.flags & FAILED != 0
         totals.unfinished += row.flags & UNFINISHED != 0
-        totals.self_ns += duration - covered[index]
-        totals.total_ns_by_origin[origin] = totals.total_ns_by_origin.get(origin, 0) + duration
+        totals.self_ns += inside - covered[index]
+        totals.total_ns_by_origin[origin] = totals.total_ns_by_origin.get(origin, 0) + inside
         if row.flags & MEASURED:
             totals.measured_rows.append(index)
-        durations[row.name].append(duration)
+        durations[row.name].append(row.end - row.start)
     return paths, durations
 
 
-cdef object covered_times(SpanTable table, const int32_t[::1] order):
+cdef object covered_times(SpanTable table, const int32_t[::1] order, int64_t first, int64_t last):
     """For each row, how much of it lies under at least one child: children that overlap count once."""
     times = array("q", [0]) * table.count
     cdef int64_t[::1] covered = times
@@ -69,11 +73,11 @@ cdef object covered_times(SpanTable table, const int32_t[::1] order):
     cdef int64_t start, end
     cdef Row *child
     for position in range(table.count):
-        reached[position] = table.rows[position].start
+        reached[position] = max(table.rows[position].start, first)
     for position in range(table.count):
         child = &table.rows[order[position]]
         if child.parent != NO_ROW:
-            start, end = max(child.start, reached[child.parent]), min(child.end, table.rows[child.parent].end)
+            start, end = max(child.start, reached[child.parent]), min(child.end, table.rows[child.parent].end, last)
             if end > start:
                 covered[child.parent] += end - start
                 reached[child.parent] = end

@@ -1,5 +1,6 @@
 """Choosing part of a trace."""
 
+import shlex
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import islice
 
+from otelprof._durations import NS_IN
 from otelprof.offline import _span_graph
-from otelprof.offline._model import MAX_TIME_NS, Trace, TraceError
+from otelprof.offline._model import MAX_TIME_NS, Selection, Trace, TraceError
 from otelprof.offline._readers.values import hex_id, iso_time
 from otelprof.offline._spans import Resource
 from otelprof.offline._text import duration
@@ -21,8 +23,8 @@ _MOST_COMPARED = 2000  # names, in search of a near miss
 class Filter:
     """Which spans to keep. A span must pass every field that is set; its parent becomes its nearest kept ancestor.
 
-    `start` and `end` are nanoseconds from the trace's beginning, or dates; spans that touch that window are kept whole.
-    Names and services are exact, or glob patterns.
+    `start` and `end` are nanoseconds from the trace's beginning, or dates; spans that touch that window are kept whole,
+    and a report counts their time inside it. Names and services are exact, or glob patterns.
     """
 
     start: int | datetime | None = None
@@ -53,6 +55,9 @@ def apply_filter(trace: Trace, keep: Filter) -> None:
     names = bytes(map(wanted_name, trace._table.names))
     origins = bytes(wanted_service(origin.resource) for origin in trace._origins)
     _span_graph.select(trace._table, start, end, _clamped(keep.min_duration_ns), names, origins, trace_ids)
+    has_window = keep.start is not None or keep.end is not None
+    drops_callees = bool(keep.names or keep.exclude or keep.services or keep.min_duration_ns)
+    trace._selection = Selection(_as_options(keep), beginning, (start, end) if has_window else None, drops_callees)
     trace.instants = [
         instant
         for instant in trace.instants
@@ -67,6 +72,23 @@ def apply_filter(trace: Trace, keep: Filter) -> None:
         counter.values = [counter.values[index] for index in kept]
         if not kept or not wanted_service(counter.resource):
             del trace._counters[counter.resource, counter.name]
+
+
+def _as_options(keep: Filter) -> list[str]:
+    """Each field that is set, as the option that sets it."""
+    moments = {"start": keep.start, "end": keep.end, "min-duration": keep.min_duration_ns or None}
+    texts = {"trace-id": keep.trace_ids, "service": keep.services, "name": keep.names, "exclude": keep.exclude}
+    return [
+        *(f"--{flag} {_spelled(moment)}" for flag, moment in moments.items() if moment is not None),
+        *(f"--{flag} {shlex.quote(text)}" for flag, given in texts.items() for text in _listed(given)),
+    ]
+
+
+def _spelled(moment: int | datetime) -> str:
+    if isinstance(moment, datetime):
+        return moment.isoformat()
+    unit = next((unit for unit in ("s", "ms", "us") if abs(moment) >= NS_IN[unit]), "ns")
+    return f"{moment / NS_IN[unit]:.15g}{unit}"
 
 
 def likely_mistakes(trace: Trace, keep: Filter) -> list[str]:

@@ -34,6 +34,15 @@ class Origin(NamedTuple):
     scope: Scope
 
 
+class Selection(NamedTuple):
+    """How a trace was filtered, which a report has to say."""
+
+    options: list[str]
+    beginning_ns: int  # of the trace as it was read
+    window_ns: tuple[int, int] | None
+    drops_callees: bool
+
+
 @dataclass
 class Instant:
     """An event that belongs to no span."""
@@ -78,6 +87,7 @@ class Trace:
         self.files: list[Path] = []
         # The rest is for this package's readers and writers.
         self._table = SpanTable()
+        self._selection: Selection | None = None
         self._origins: list[Origin] = []
         self._kernel_events: list[bytes] = []
         self._resources: list[Resource] = []

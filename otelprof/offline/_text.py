@@ -1,6 +1,8 @@
 """Numbers and users' names, as people read and type them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
+from itertools import repeat
 
 from otelprof._durations import NS_IN, parse_nanoseconds
 from otelprof.offline._model import TraceError
@@ -33,11 +35,16 @@ def printable(text: str, limit: int = 1000) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """The first column is set to the left and the others to the right. Columns with nothing in them are left out."""
+def percent(share: float) -> str:
+    """To a tenth, or to two digits where a tenth would show nothing."""
+    return f"{share:.{1 - math.floor(math.log10(100 * share)) if 0 < share < 0.001 else 1}%}"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], *, left: Collection[str] = ()) -> str:
+    """The first column and those named in `left` are set to the left. Columns with nothing in them are left out."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
-    widths = [max(map(len, column)) for column in columns]
-    return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-        for name, *cells in zip(*columns, strict=True)
-    )
+    aligned = [
+        map(str.ljust if not index or column[0] in left else str.rjust, column, repeat(max(map(len, column))))
+        for index, column in enumerate(columns)
+    ]
+    return "\n".join("  ".join(cells).rstrip() for cells in zip(*aligned, strict=True))

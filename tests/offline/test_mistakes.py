@@ -102,10 +102,10 @@ def test_diff_of_an_expanded_glob_says_to_quote_it(tmp_path, run):
     assert "quote the glob" in run_cli(tmp_path, "diff", run, run, run, status=2).stderr
 
 
-def test_a_share_over_the_whole_is_explained(run):
-    assert "160.0%" in tree_text(run)
-    assert tree_text(run).endswith("a share can pass 100%.")
-    assert "can pass" not in tree_text(load(run, keep=Filter(names=["solve"])))
+def test_shares_that_do_not_follow_totals_are_explained(run):
+    text = " ".join(tree_text(run).split())
+    assert "solve 2 16.0 ms 94.1%" in text and "ran at once" in text and "out of 17.0 ms" in text
+    assert "ran at once" not in tree_text(load(run, keep=Filter(names=["solve"])))
 
 
 def test_dates_far_away_leave_the_window_open(tmp_path, run):

@@ -1,12 +1,16 @@
 """Where the time went: a call tree and a table of regions, as text, JSON, CSV or one HTML page."""
 
 from otelprof.offline._inputs import Inputs
+from otelprof.offline._loading import loaded
 from otelprof.offline._model import Trace
+from otelprof.offline.report._figures import Call, Callee, CounterSummary, LossSummary, Node, RankSpread, Region, Report
 from otelprof.offline.report._formats import render
 from otelprof.offline.report._plain import call_tree
-from otelprof.offline.report._summary import CounterSummary, LossSummary, Node, RankSpread, Region, Report, summarize
+from otelprof.offline.report._summary import add_up, summarize
 
 __all__ = [
+    "Call",
+    "Callee",
     "CounterSummary",
     "LossSummary",
     "Node",
@@ -21,4 +25,4 @@ __all__ = [
 
 def tree_text(inputs: Inputs | Trace) -> str:
     """The time-per-region tree as plain text, followed by anything that is missing from it. No final newline."""
-    return call_tree(summarize(inputs))
+    return call_tree(add_up(loaded(inputs)))

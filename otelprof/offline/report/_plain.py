@@ -1,39 +1,53 @@
 """A report as plain text."""
 
 import heapq
+import textwrap
 
-from otelprof.offline._text import duration, plural, printable, table
-from otelprof.offline.report._summary import Region, Report
+from otelprof.offline._text import duration, percent, plural, printable, table
+from otelprof.offline.report._calls import as_text
+from otelprof.offline.report._figures import Call, Region, Report, work_in
+from otelprof.offline.report._ranks import RANK_CAVEAT, slowest_in_words
 
 DEFAULT_ROWS = 40
 
 _NAME_WIDTH = 70
+_ATTRIBUTES_WIDTH = 120
 _MAX_INDENT = 30
 
 
 def full_text(report: Report, rows: int | None) -> str:
     regions = report.regions[:rows]
+    each = 1 if rows else None  # of a region's calls
+    slowest = [(region.name, call) for region in regions for call in region.slowest[:each]]
+    failed = [(region.name, call) for region in report.regions for call in region.failed[:each]]
     ranks = f" on {report.ranks} ranks" if report.ranks > 1 else ""
     sections = {
         "Call tree": _tree(report, rows),
         "Regions, by self time": _regions(regions) + _more(len(report.regions) - len(regions), "region"),
+        "Slowest calls": _calls(report, slowest),
+        "First failed calls": _calls(report, failed[:rows]),
         "Across ranks": _ranks(regions),
         "Perf counts": _perf(regions),
         "Off the CPU": _off_cpu(regions),
         "Counters": _counters(report, rows),
-        "Warnings": "\n".join(map(printable, report.warnings)),
+        "Warnings": "\n".join(map(_whole, report.warnings)),
     }
     heading = f"{plural(report.spans, 'span')} in {duration(report.wall_ns)}{ranks}"
+    heading += printable(f", filtered by {' '.join(report.filters)}") * bool(report.filters)
     return "\n\n".join([heading, *(f"{title}\n{text}" for title, text in sections.items() if text)]) + "\n"
 
 
 def call_tree(report: Report) -> str:
     tree = _tree(report, DEFAULT_ROWS) or "No regions were recorded."
-    return "\n".join([tree, *(f"warning: {printable(warning)}" for warning in report.warnings)])
+    return "\n".join([tree, *(f"warning: {_whole(warning)}" for warning in report.warnings)])
 
 
 def _name(name: str) -> str:
     return printable(name, _NAME_WIDTH)
+
+
+def _whole(warning: str) -> str:
+    return printable(warning, len(warning))
 
 
 def _more(count: int, noun: str) -> str:
@@ -42,12 +56,9 @@ def _more(count: int, noun: str) -> str:
 
 def _tree(report: Report, rows: int | None) -> str:
     nodes = report.tree
-    whole = sum(node.total_ns for node in nodes if node.parent is None) or 1
-    weights = [node.total_ns for node in nodes]
-    for index in reversed(range(len(nodes))):  # a path is shown with its ancestors, even those that took less
-        if (parent := nodes[index].parent) is not None:
-            weights[parent] = max(weights[parent], weights[index])
-    shown = sorted(heapq.nlargest(len(nodes) if rows is None else rows, range(len(nodes)), key=weights.__getitem__))
+    work = work_in(nodes)  # never more than the parent's, so a path is shown with its ancestors
+    whole = sum(node.self_ns for node in nodes) or 1
+    shown = sorted(heapq.nlargest(len(nodes) if rows is None else rows, range(len(nodes)), key=work.__getitem__))
     lines = [
         [
             "  " * min(node.depth, _MAX_INDENT)
@@ -55,16 +66,18 @@ def _tree(report: Report, rows: int | None) -> str:
             + _name(node.name),
             f"{node.calls:,}",
             duration(node.total_ns),
-            f"{node.total_ns / whole:.1%}",
+            percent(work[index] / whole),
             duration(node.self_ns),
-            duration(node.total_ns / node.calls),
+            "" if report._has_window else duration(node.total_ns / node.calls),
         ]
-        for node in map(nodes.__getitem__, shown)
+        for index, node in zip(shown, map(nodes.__getitem__, shown), strict=True)
     ]
     text = table(["region", "calls", "total", "share", "self", "mean"], lines) + _more(len(nodes) - len(shown), "path")
-    if any(nodes[index].total_ns > whole for index in shown):
-        text += "\nCalls that ran at once all count, so a share can pass 100%."
-    return text
+    return "\n".join([text, *map(_wrapped, report.notes)]) if text else ""
+
+
+def _wrapped(note: str) -> str:
+    return textwrap.fill(note, 100)
 
 
 def _regions(regions: list[Region]) -> str:
@@ -81,19 +94,40 @@ def _regions(regions: list[Region]) -> str:
     return table(["region", "calls", *times, "errors", "unfinished"], lines)
 
 
-def _ranks(regions: list[Region]) -> str:
-    spreads = [(region.name, region.ranks) for region in regions if region.ranks]
-    spreads.sort(key=lambda each: each[1].mean_ns - each[1].max_ns)  # first, what balancing would save most on
+def _calls(report: Report, calls: list[tuple[str, Call]]) -> str:
     lines = [
         [
             _name(name),
+            duration(call.duration_ns),
+            duration(call.start_ns - report.start_ns + report._offset_ns),
+            _name(", ".join(filter(None, [call.process, call.thread]))),
+            call.trace_id,
+            printable(_particulars(call), _ATTRIBUTES_WIDTH),
+        ]
+        for name, call in calls
+    ]
+    return table(["region", "took", "at", "where", "trace id", "details"], lines, left=("where", "trace id", "details"))
+
+
+def _particulars(call: Call) -> str:
+    states = ["unfinished"] * call.unfinished + [f"failed: {call.error}".rstrip(": ")] * (call.error is not None)
+    given = (f"{key}={as_text(value)}" for key, value in call.attributes.items() if not key.startswith("code."))
+    return ", ".join([*states, *given])
+
+
+def _ranks(regions: list[Region]) -> str:
+    spreads = [(region, region.ranks) for region in regions if region.ranks]
+    spreads.sort(key=lambda each: each[1].mean_ns - each[1].max_ns)  # first, what balancing would save most on
+    lines = [
+        [
+            _name(region.name),
             *map(duration, (spread.min_ns, spread.mean_ns, spread.max_ns)),
             f"{spread.imbalance:.1%}",
-            str(spread.slowest_rank),
+            slowest_in_words(region),
         ]
-        for name, spread in spreads
+        for region, spread in spreads
     ]
-    note = "\nA region that waits for other ranks is longest on the fast ones." * bool(lines)
+    note = f"\n{_wrapped(RANK_CAVEAT)}" * bool(lines)
     return table(["region", "min", "mean", "max", "imbalance", "slowest rank"], lines) + note
 
 
@@ -127,7 +161,7 @@ def _off_cpu(regions: list[Region]) -> str:
             blocked, preempted, switches = (
                 region.sched.get(key, 0) for key in ("blocked_ns", "preempted_ns", "switches")
             )
-            share = (blocked + preempted) / (region.total_ns or 1)
+            share = (blocked + preempted) / (region._measured_ns or 1)
             lines.append([_name(region.name), duration(blocked), duration(preempted), f"{share:.1%}", f"{switches:,}"])
     return table(["region", "blocked", "preempted", "of total", "switches"], lines)
 
@@ -149,4 +183,6 @@ def _counters(report: Report, rows: int | None) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+    if value is None:
+        return ""
+    return f"{value:,}" if isinstance(value, int) else format(value, ",.0f" if 1e5 <= abs(value) < 1e15 else ",.6g")

@@ -1,0 +1,196 @@
+"""The figures of a report. Times are in nanoseconds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from otelprof.offline._spans import Attributes, Event
+
+Balance = Literal["even", "uneven", "waits", "one rank"]
+
+PLAIN_COLUMNS = (
+    "name calls total_ns self_ns mean_ns min_ns p50_ns p90_ns p99_ns max_ns errors unfinished".split()  # noqa: SIM905
+)
+
+
+@dataclass
+class Node:
+    """One call path. Self time is that during which no child ran, however many ran at once."""
+
+    name: str
+    parent: int | None  # an index into `Report.tree`
+    depth: int
+    calls: int
+    total_ns: int
+    self_ns: int
+
+
+@dataclass
+class RankSpread:
+    """A region's total time on each rank; a rank that never ran it counts as zero."""
+
+    min_ns: int
+    mean_ns: float
+    max_ns: int
+    slowest_rank: int
+    imbalance: float  # max / mean - 1
+
+
+@dataclass
+class Callee:
+    """The children of one name under one call."""
+
+    name: str
+    calls: int
+    total_ns: int
+
+
+@dataclass
+class Call:
+    """One span that is worth a look. Ids are in hex."""
+
+    start_ns: int
+    duration_ns: int
+    process: str
+    host: str
+    thread: str
+    caller: str | None
+    trace_id: str
+    span_id: str
+    error: str | None  # the status message, which may be empty, if it failed
+    unfinished: bool
+    attributes: Attributes
+    events: list[Event]
+    child_calls: int
+    children: list[Callee]  # the longest names only
+
+
+class Timeline(NamedTuple):
+    """A region's calls by when they began, in equal parts of the time from the first to the last."""
+
+    first_ns: int
+    last_ns: int
+    calls: Sequence[float]
+    means_ns: Sequence[float]
+    longest_ns: Sequence[float]
+
+
+@dataclass
+class Region:
+    """All spans of one name. Where it recurses, `total_ns`, `perf` and `sched` count the outermost call only."""
+
+    name: str
+    calls: int = 0
+    total_ns: int = 0
+    self_ns: int = 0
+    mean_ns: float = 0
+    min_ns: int = 0
+    p50_ns: int = 0
+    p90_ns: int = 0
+    p99_ns: int = 0
+    max_ns: int = 0
+    errors: int = 0
+    unfinished: int = 0
+    perf: dict[str, int] = field(default_factory=dict)
+    estimated: list[str] = field(default_factory=list)
+    ratios: dict[str, float] = field(default_factory=dict)  # "ipc", "cache_miss_rate", ...
+    sched: dict[str, int] = field(default_factory=dict)  # "blocked_ns", "preempted_ns", "switches"
+    ranks: RankSpread | None = None
+    rank_totals_ns: dict[int, int] = field(default_factory=dict, repr=False)  # of the ranks that ran it
+    balance: Balance | None = None  # how to read `ranks.slowest_rank`
+    slowest: list[Call] = field(default_factory=list, repr=False)
+    failed: list[Call] = field(default_factory=list, repr=False)  # the earliest
+    _measured_ns: int = field(default=0, repr=False)  # of the calls that `perf` and `sched` were measured in, uncut
+    # For the page: the calls in steps of one ratio from `min_ns` to `max_ns`, and over time.
+    _histogram: Sequence[int] = field(default=(), repr=False)
+    _timeline: Timeline | None = field(default=None, repr=False)
+    # Standard errors, for `diff`. None for a single call.
+    _mean_error_ns: float | None = field(default=None, repr=False)
+    _p50_error_ns: float | None = field(default=None, repr=False)
+
+
+@dataclass
+class CounterSummary:
+    """One counter of one process. `min`, `mean` and `max` are of its finite samples."""
+
+    name: str
+    process: str
+    samples: int
+    last: float
+    min: float | None
+    mean: float | None
+    max: float | None
+    # For the HTML page: times from the trace's beginning, thinned.
+    _plot: list[tuple[int, float]] = field(repr=False)
+
+
+@dataclass
+class LossSummary:
+    """All losses of one cause."""
+
+    item: str
+    reason: str
+    sink: str
+    count: int
+
+
+@dataclass
+class Report:
+    """Where the time of a trace went. `summarize` makes one, and a notebook shows it as a page."""
+
+    inputs: list[str]
+    spans: int
+    start_ns: int
+    wall_ns: int
+    ranks: int
+    orphans: int
+    unfinished: int
+    losses: list[LossSummary]
+    warnings: list[str]
+    regions: list[Region]  # most self time first
+    tree: list[Node]  # depth first, and the greatest share first among siblings
+    counters: list[CounterSummary]
+    filters: list[str] = field(default_factory=list)  # as the options that set them
+    notes: list[str] = field(default_factory=list)  # how to read this report's figures
+    _rank_numbers: Sequence[int] = field(default=(), repr=False)
+    _offset_ns: int = field(default=0, repr=False)  # of `start_ns` into the trace as it was read
+    _has_window: bool = field(default=False, repr=False)
+
+    def _repr_html_(self) -> str:
+        """The page in a frame, which is how a notebook shows a report."""
+        from otelprof.offline.report._page import framed  # which needs this module
+
+        return framed(self)
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """The text, for IPython in a terminal. A notebook stores this too, so it must not be every figure."""
+        from otelprof.offline.report._plain import DEFAULT_ROWS, full_text
+
+        printer.text(full_text(self, DEFAULT_ROWS))
+
+
+def flattened(region: Region) -> dict[str, Any]:
+    """A region as one row of a table."""
+    row = {column: getattr(region, column) for column in PLAIN_COLUMNS}
+    groups = {"ranks.": vars(region.ranks) if region.ranks else {}, "perf.": region.perf, "sched.": region.sched}
+    for prefix, group in groups.items():
+        row.update({prefix + key: value for key, value in group.items()})
+    remarks = {"perf.estimated": " ".join(region.estimated), "ranks.balance": region.balance}
+    return {**row, **region.ratios, **{key: remark for key, remark in remarks.items() if remark}}
+
+
+def work_of(parents: Sequence[int | None], self_times: Sequence[int]) -> list[int]:
+    """Each path's self time and that of all below it, which is what a share is of. Parents must come first.
+
+    Unlike totals, this adds up even where children run at once or outlast their parent.
+    """
+    work = list(self_times)
+    for index in reversed(range(len(work))):
+        if (parent := parents[index]) is not None:
+            work[parent] += work[index]
+    return work
+
+
+def work_in(tree: Sequence[Node]) -> list[int]:
+    """`work_of` each node."""
+    return work_of([node.parent for node in tree], [node.self_ns for node in tree])
