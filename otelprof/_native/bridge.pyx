@@ -14,6 +14,7 @@ from otelprof._regions.host cimport (
     PARENT_HAS_CLOCK, PARENT_IS_REMOTE, HostSpan, Parent, otelprof_attach, otelprof_detach, otelprof_has_links,
     otelprof_native_instance, otelprof_stay_out,
 )
+from otelprof._regions.parents cimport SpanWatch, is_still_open
 from otelprof._regions.span cimport IS_ABANDONED, IS_UNDER_THRESHOLD, OPEN, Span
 from otelprof._spool.core cimport cbool
 from otelprof._spool.layout cimport REMOTE_PARENT
@@ -31,6 +32,7 @@ cdef enum:  # a SpanContext is a tuple
     TRACE_ID, SPAN_ID, IS_REMOTE, TRACE_FLAGS, TRACE_STATE, IS_VALID
 
 cdef object span_context_type = SpanContext
+cdef object watch_type = SpanWatch
 cdef PyTypeObject* region_type = <PyTypeObject*>Span
 
 
@@ -71,7 +73,9 @@ cdef cbool _find_current_span(HostSpan* found) noexcept nogil:
     while span != NULL and has_type(span, region_type) and (<Span>span).marks & IS_ABANDONED:
         span = <PyObject*>(<Span>span).outer_span
     if span != NULL and not has_type(span, region_type):
-        _describe_context(peek_at_attribute(span, <PyObject*>span_context_type), found)
+        watch = peek_at_attribute(span, <PyObject*>watch_type)
+        if watch == NULL or is_still_open(watch):
+            _describe_context(peek_at_attribute(span, <PyObject*>span_context_type), found)
     elif span != NULL and (<Span>span).state >= OPEN:
         _describe_region(span, found)
     return True

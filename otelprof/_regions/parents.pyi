@@ -1,3 +1,8 @@
+from typing import final
+
 from otelprof._spool.spool import Spool
 
-def is_open_in(spool: Spool, span_id: int) -> bool: ...
+@final
+class SpanWatch:
+    def __new__(cls, spool: Spool | None, span_id: int) -> SpanWatch: ...
+    def is_open(self) -> bool: ...

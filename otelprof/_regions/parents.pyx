@@ -3,6 +3,8 @@
 from opentelemetry import trace
 from opentelemetry.trace import DEFAULT_TRACE_STATE, SpanContext
 
+cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from otelprof._regions.attributes cimport clean_text, update_clean
@@ -11,7 +13,7 @@ from otelprof._regions.host cimport Parent, otelprof_find_native_parent, otelpro
 from otelprof._regions.recorder cimport Recorder
 from otelprof._regions.span cimport IS_UNDER_THRESHOLD, OPEN, RANDOM_TRACE_ID, SAMPLED, Extras, Span, extras_of
 from otelprof._spool.core cimport entry_at, entry_count, next_id
-from otelprof._spool.layout cimport REGION_RECORD, REMOTE_PARENT, Slot
+from otelprof._spool.layout cimport REMOTE_PARENT, Slot
 from otelprof._spool.spool cimport Spool
 
 from otelprof import _notices
@@ -19,14 +21,25 @@ from otelprof import _notices
 cdef uint64_t LOW_BITS = 0xFFFFFFFFFFFFFFFF
 
 
-def is_open_in(Spool spool not None, uint64_t span_id):
-    """Returns whether the process that owns the spool has this span open."""
-    cdef Slot* slot
-    for index in range(entry_count(&spool.map.slots)):
-        slot = <Slot*>entry_at(&spool.map.slots, index)
-        if slot.region.span_id == span_id and slot.region.record.kind == REGION_RECORD:
+@cython.final
+cdef class SpanWatch:
+    """Tells whether another process's span is still open, from that one's spool. With no spool, it is not."""
+
+    def __cinit__(self, Spool spool, uint64_t span_id):
+        self.spool, self.span_id = spool, span_id
+        for index in range(0 if spool is None else entry_count(&spool.map.slots)):
+            self.slot = <Slot*>entry_at(&spool.map.slots, index)
+            if is_still_open(<PyObject*>self):
+                return
+        self.slot, self.spool = NULL, None
+
+    def is_open(self):
+        if is_still_open(<PyObject*>self):
             return True
-    return False
+        if self.slot != NULL:
+            self.spool.blank()  # gives the memory back, though native code may be looking
+            self.slot = NULL
+        return False
 
 
 cdef int place(Span region, Recorder recorder) except -1:

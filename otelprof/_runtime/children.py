@@ -75,8 +75,7 @@ def _spool_to_watch(span: trace.Span) -> str | None:
         return ""
     own_parent = recorder.default_parent
     if own_parent and own_parent.get_span_context().span_id == span.get_span_context().span_id:
-        own_parent = own_parent.span if isinstance(own_parent, LateParent) else own_parent
-        return own_parent.spool_path if isinstance(own_parent, pools.WhileOpen) else None
+        return watcher.spool_path if (watcher := _watcher_in(own_parent)) else None
     member = recorder.pipeline.member
     return str(member.run.path / member.own.name) if member.run and member.own else ""
 
@@ -110,12 +109,27 @@ class LateParent(trace.NonRecordingSpan):
 
     def __init__(self) -> None:
         super().__init__(trace.INVALID_SPAN_CONTEXT)
-        self.span: trace.Span | None = None
+        self._span: trace.Span | None = None
+
+    @property
+    def span(self) -> trace.Span:
+        """The span that launched this process, or an invalid one until that is known."""
+        if self._span is None and hasattr(current_process(), _ATTRIBUTE):
+            self._span = parse_span(read_invitation()[1]) or trace.INVALID_SPAN
+        return self._span or trace.INVALID_SPAN
 
     def get_span_context(self) -> trace.SpanContext:
-        if self.span is None and hasattr(current_process(), _ATTRIBUTE):
-            self.span = parse_span(read_invitation()[1]) or trace.INVALID_SPAN
-        return (self.span or trace.INVALID_SPAN).get_span_context()
+        return self.span.get_span_context()
+
+
+def if_lasting(span: trace.Span | None) -> trace.Span | None:
+    """The span, unless it is a pool worker's parent, which holds only for a time."""
+    return None if _watcher_in(span) else span
+
+
+def _watcher_in(span: trace.Span | None) -> pools.WhileOpen | None:
+    span = span.span if isinstance(span, LateParent) else span
+    return span if isinstance(span, pools.WhileOpen) else None
 
 
 def launching_span() -> trace.Span | None:

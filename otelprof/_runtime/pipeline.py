@@ -108,7 +108,7 @@ class Pipeline:
         return dataclasses.replace(self.member.plan, epoch_offset=self.recorder.epoch_offset)
 
     def native_invitation(self) -> str:
-        parent = children.describe_span(self.recorder.default_parent)
+        parent = children.describe_span(children.if_lasting(self.recorder.default_parent))
         perf = self._probes.describe_counters() if self._probes else {}
         return make_invitation(self.member, self.recorder, self.tracing.resource().attributes, parent, perf)
 

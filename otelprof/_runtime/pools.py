@@ -11,7 +11,7 @@ from pathlib import Path
 from opentelemetry import trace
 
 from otelprof._guest.descriptors import Descriptor
-from otelprof._regions.parents import is_open_in
+from otelprof._regions.parents import SpanWatch
 from otelprof._spool.spool import DamagedSpool, NewerSpool, Spool
 
 # The modules of workers' main loops. joblib has a copy of loky inside it.
@@ -27,20 +27,15 @@ class WhileOpen(trace.NonRecordingSpan):
     """Stands for another process's span while that one's spool has it open, and for no span afterwards."""
 
     def __init__(self, span_context: trace.SpanContext, spool_path: str) -> None:
-        super().__init__(trace.INVALID_SPAN_CONTEXT)  # what native code finds, which cannot ask again
+        super().__init__(span_context)
         self.spool_path = spool_path
-        self._watched = span_context
-        self._spool: Spool | None = None
+        self._watch = SpanWatch(_open_spool(spool_path), span_context.span_id)  # native code looks for this too
 
     def get_span_context(self) -> trace.SpanContext:
-        if (watched := self._watched).is_valid:
-            spool = self._spool = self._spool or self._open_spool()
-            if spool and is_open_in(spool, watched.span_id):
-                return watched
-            self._watched, self._spool = trace.INVALID_SPAN_CONTEXT, None
-        return trace.INVALID_SPAN_CONTEXT
+        return super().get_span_context() if self._watch.is_open() else trace.INVALID_SPAN_CONTEXT
 
-    def _open_spool(self) -> Spool | None:
-        with suppress(OSError, DamagedSpool, NewerSpool), Descriptor.open(self.spool_path, os.O_RDWR) as file:
-            return Spool.open(file, Path(self.spool_path).parent)
-        return None
+
+def _open_spool(path: str) -> Spool | None:
+    with suppress(OSError, DamagedSpool, NewerSpool), Descriptor.open(path, os.O_RDWR) as file:
+        return Spool.open(file, Path(path).parent)
+    return None

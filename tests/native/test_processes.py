@@ -221,7 +221,7 @@ def test_a_pool_of_native_workers_lives_through_two_sessions(native, method):
     first = native.spans("first.otlp")
     assert count_names(first) == {"python": 1, "first": 20}
     assert family(first) == {("python", None), ("first", "python" if method == "fork" else None)}
-    assert (len(second), {span.name for span in second}, leftovers()) == (20, {"second"}, [])
+    assert (len(second), family(second), leftovers()) == (20, {("second", None)}, [])
 
 
 def test_a_script_whose_native_code_records_before_its_python(native):
