@@ -56,6 +56,11 @@ def get_include() -> str:
     return os.path.join(os.path.dirname(__file__), "include")  # noqa: PTH118, PTH120 (pathlib is slow to import)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """Adds the `%%otelprof` cell magic. IPython calls this at `%load_ext otelprof`."""
+    importlib.import_module("otelprof._notebook").install(shell)
+
+
 def __dir__() -> list[str]:
     return sorted({*globals(), *_LAZY})
 

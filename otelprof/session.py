@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from otelprof import _notices
 from otelprof import settings as settings_module
 from otelprof._run.totals import Totals
-from otelprof._runtime import lifecycle, planning, state
+from otelprof._runtime import cells, lifecycle, planning, state
 from otelprof.settings import Settings
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 __all__ = ["SinkStats", "Stats", "TracingSession"]
 
 _Names = str | Iterable[str]
+
+_latest: "TracingSession | None" = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,9 @@ class TracingSession:
         self._pipeline: Pipeline | None = None
         self._opened_in = state.current()
         self._is_open = self._is_closed = False
+        self._cell: int | None = None
+        if enabled is False:
+            self._replace_earlier_cells()
         if self._requested.enabled or ("enabled" not in self._requested.origins and planning.is_invited()):
             self._open()
         else:
@@ -130,6 +135,11 @@ class TracingSession:
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+
+    @staticmethod
+    def current() -> "TracingSession | None":
+        """Returns the session that is open in this process, or None."""
+        return _latest if _latest is not None and _latest._is_open else None
 
     def start(self) -> None:
         """Does nothing: a session starts when it is made."""
@@ -218,14 +228,30 @@ class TracingSession:
         )
 
     def _open(self) -> None:
+        global _latest
         settings = replace(self._requested, enabled=True)
         if settings.events:
             from otelprof.linux.probes import with_checked_events
 
             settings = with_checked_events(settings)
+        self._replace_earlier_cells()
         self._opened_in = state.current()
         self._pipeline = lifecycle.open_session(settings, self._sdk_parts)
         self._is_open = self._pipeline is not None
+        if self._is_open:
+            _latest, self._cell = self, cells.current_number()
+            cells.share_phases()
+
+    def _replace_earlier_cells(self) -> None:
+        """In IPython, closes a session that an earlier cell left open, so that a cell can be run again."""
+        earlier = TracingSession.current()
+        if earlier is None or earlier._cell in (None, cells.current_number()):
+            return
+        if earlier._pipeline is state.current().session:  # else it is a parent process's
+            earlier.close()
+            if earlier._requested.filename != self._requested.filename:
+                output = earlier.filename or "the collector"
+                _notices.say(f"a new session takes the place of the one that recorded to {output}, which is closed")
 
     def _live_pipeline(self) -> "Pipeline | None":
         if self._pipeline is not None and state.current() is not self._opened_in:

@@ -4,16 +4,20 @@ import re
 
 import pytest
 
+from tests.support.manual import blocks, example
 from tests.support.programs import run_python
 from tests.support.receivers import receiver
 from tests.support.tools import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+# tests/hosts runs these, and checks what they record.
+RUN_ELSEWHERE = [example("processes", "import Parallel"), example("regions", "import torch")]
 # A fragment imports nothing, and is only compiled.
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
-    for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+    for number, code in enumerate(blocks(page.read_text(), "python"))
+    if code not in RUN_ELSEWHERE
 ]
 
 

@@ -5,8 +5,11 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextvars import ContextVar
 
+from opentelemetry.trace import INVALID_SPAN, get_current_span, set_span_in_context
+
 from otelprof import _notices
 from otelprof._guest import forks
+from otelprof._regions.context import live_span, set_context
 from otelprof._regions.region import ProfilingRegion, active_recorder
 
 # A loop that lacks an end must not use up the memory.
@@ -19,7 +22,7 @@ class _Phase(ProfilingRegion):
     was_reported: bool
 
 
-class _OpenPhases:
+class OpenPhases:
     """The open phases of one thread or task, oldest first."""
 
     def __init__(self) -> None:
@@ -41,6 +44,15 @@ class _OpenPhases:
         self._token = _current.set(self)
         return True
 
+    def move_here(self) -> None:
+        """Hands the phases to the running task, in which the newest becomes current unless a later span is."""
+        self._token = _current.set(self)
+        here = live_span()  # which may be a phase that has ended in another task
+        spans = self.unended() if here is None or isinstance(here, _Phase) else [here, *self.unended()]
+        newest = max(spans, key=lambda span: getattr(span, "start_time", None) or 0, default=INVALID_SPAN)
+        if newest is not get_current_span():
+            set_context(set_span_in_context(newest))
+
     def take(self, name: str) -> _Phase:
         position = -1 if self.names[-1] == name else -1 - self.names[::-1].index(name)
         del self.names[position]
@@ -55,8 +67,8 @@ class _OpenPhases:
             _give_up_on(region)
 
 
-_current: ContextVar[_OpenPhases] = ContextVar("otelprof.phases")
-_everyones: "weakref.WeakValueDictionary[int, _OpenPhases]" = weakref.WeakValueDictionary()
+_current: ContextVar[OpenPhases] = ContextVar("otelprof.phases")
+_everyones: "weakref.WeakValueDictionary[int, OpenPhases]" = weakref.WeakValueDictionary()
 # Phases that are off, paused or filtered are only counted, by name. A deque is a bounded count that needs no lock.
 _ends_due: dict[str, deque[None]] = {}
 # torch.compile may leave a function's `begin` out, and then run the rest of it as it is.
@@ -72,7 +84,7 @@ def begin(name: str) -> None:
         # One that is not recorded is still tracked inside one of its name, whose end it would otherwise take.
         if (is_recorded := region._would_record()) or (phases is not None and name in phases.names):
             if phases is None or not phases.is_ours():
-                phases = _OpenPhases()
+                phases = OpenPhases()
             elif len(phases.names) >= MAX_OPEN:
                 _make_room(phases)
             phases.regions.append(region.__enter__() if is_recorded else region)
@@ -114,7 +126,7 @@ def leave_ended() -> None:
                 region.__exit__(None, None, None)
 
 
-def _all_open_phases() -> list[_OpenPhases]:
+def _all_open_phases() -> list[OpenPhases]:
     """Returns every thread's and task's phases. `valuerefs` copies in one step, while others may be adding theirs."""
     return [phases for reference in _everyones.valuerefs() if (phases := reference()) is not None]
 
@@ -138,7 +150,7 @@ def _is_open(region: ProfilingRegion) -> bool:
     return region.start_time is not None and region.end_time is None
 
 
-def _make_room(phases: _OpenPhases) -> None:
+def _make_room(phases: OpenPhases) -> None:
     """Ends the newest phase of the commonest name as unfinished, since its end is the likeliest to be missing."""
     region = phases.take(Counter(reversed(phases.names)).most_common(1)[0][0])
     if _is_open(region) and phases.forks == forks.count():

@@ -41,7 +41,8 @@ def open_session(settings: Settings, sdk_parts: tuple[Any, Any, Any]) -> "Pipeli
     with here.lock:
         if here.session:
             raise SessionError(
-                "a TracingSession is already open in this process; close it first, or use its regions from here"
+                "a TracingSession is already open in this process; use its regions from here, "
+                "or close it first with TracingSession.current().close()"
             )
         inherited = planning.parents_plan()
         if inherited and not planning.is_same_run(settings, inherited):

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from tests.support.manual import example
 from tests.support.programs import run_python
 from tests.support.traces import assert_no_orphans, read_spans
 
@@ -116,3 +117,9 @@ def test_a_dask_cluster(tmp_path):
     expected = {("start", None): 1, ("first", None): 1, ("in first", "first"): 4, ("bare", None): 4}
     assert parents(tmp_path / "run.otlp") == expected
     assert parents(tmp_path / "later.otlp") == {("second", None): 1, ("in second", "second"): 4}
+
+
+def test_the_manuals_joblib_and_dask(tmp_path):
+    assert "otelprof" not in run_python(tmp_path, example("processes", "import Parallel")).stderr
+    roots = {("joblib", None): 1, ("dask", None): 1}
+    assert parents(tmp_path / "run.otlp") == {**roots, ("fit", "joblib"): 8, ("fit", "dask"): 8}

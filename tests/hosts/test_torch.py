@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manual import example
 from tests.support.programs import run_python, run_with_torch
 from tests.support.traces import count_names, read_spans
 
@@ -56,6 +57,11 @@ def test_either_may_be_imported_first(tmp_path, imports):
     """
     assert run_with_torch(tmp_path, source).stdout == "2.0 2.0\n"
     assert count_names(read_spans(tmp_path / "run.otlp")) == {"outside": 1, "double": 1, "inside": 1}
+
+
+def test_the_manuals_example(tmp_path):
+    run_with_torch(tmp_path, example("regions", "import torch"))
+    assert count_names(read_spans(tmp_path / "run.otlp")) == {"forward": 1}
 
 
 def test_otelprof_imports_neither_torch_nor_its_compiler(tmp_path):
