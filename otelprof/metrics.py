@@ -5,16 +5,16 @@ Each of these may be made before any session starts. It shows whichever session 
 
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any
 
-from prometheus_client import make_asgi_app, make_wsgi_app
 from prometheus_client.registry import Collector
 
 from otelprof._errors import OtelprofError
 from otelprof._export import metrics as _metrics
-from otelprof._export.metrics.collector import MetricsCollector, registry_of
-from otelprof._export.metrics.producer import TotalsProducer
+from otelprof._export.metrics.collector import MetricsCollector
+from otelprof._export.metrics.endpoints import AsgiEndpoint, WsgiEndpoint
+from otelprof._export.metrics.producer import Durations, TotalsProducer
 from otelprof._export.sdk_versions import HAS_METRIC_PRODUCERS, MetricProducer
+from otelprof._run.ranks import rank_among_peers
 
 __all__ = ["asgi_app", "collector", "producer", "wsgi_app"]
 
@@ -22,34 +22,23 @@ __all__ = ["asgi_app", "collector", "producer", "wsgi_app"]
 def asgi_app() -> Callable[..., Awaitable[None]]:
     """An ASGI application that answers scrapes: `app.add_route("/metrics", asgi_app())`."""
     _metrics.expect_scrapes()
-    return _Endpoint(make_asgi_app(registry_of(_metrics.scrape)))
+    return AsgiEndpoint(_metrics.scrape)
 
 
 def wsgi_app() -> Callable[..., Iterable[bytes]]:
     """A WSGI application that answers scrapes, on any path."""
     _metrics.expect_scrapes()
-    return make_wsgi_app(registry_of(_metrics.scrape))
+    return WsgiEndpoint(_metrics.scrape)
 
 
 def collector() -> Collector:
     """A collector for prometheus-client: `REGISTRY.register(collector())`."""
     # A provider that the application made may well feed the same registry already.
-    return MetricsCollector(partial(_metrics.scrape, adopted_too=False))
+    return MetricsCollector(partial(_metrics.scrape, Durations.FIXED, adopted_too=False))
 
 
 def producer() -> MetricProducer:
     """The run's totals for a reader of the application's: `metric_producers=[producer()]`."""
     if not HAS_METRIC_PRODUCERS:
         raise OtelprofError("this opentelemetry-sdk's readers take no producers; upgrade it, or use collector()")
-    return TotalsProducer(_metrics.current_totals)
-
-
-class _Endpoint:
-    """Starlette takes a plain function for a request handler, and only an object for an application."""
-
-    def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] == "http":
-            await self._app(scope, receive, send)
+    return TotalsProducer(_metrics.current_totals, rank_among_peers())

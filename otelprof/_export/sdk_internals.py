@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -113,6 +113,19 @@ def lasting_gauges() -> "dict[type, Aggregation]":
 
     is_older = tuple(map(int, sdk_version.split(".")[:2])) < (1, 46)
     return {_Gauge: Lasting()} if is_older else {}
+
+
+def synchronous_instruments() -> list[type]:
+    """The classes by which a reader states its preferences for them."""
+    from opentelemetry.sdk.metrics import Counter, Histogram, UpDownCounter, _Gauge
+
+    return [Counter, UpDownCounter, Histogram, _Gauge]
+
+
+def advice_of(instrument: object) -> tuple[Container[str] | None, Sequence[float] | None]:
+    """The attributes that an instrument's author advised keeping, and the bounds of its buckets; None for no advice."""
+    advisory = getattr(instrument, "_advisory", None)
+    return getattr(advisory, "attributes", None), getattr(advisory, "explicit_bucket_boundaries", None)
 
 
 def meter_provider_is_unset() -> bool:

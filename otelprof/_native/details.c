@@ -59,23 +59,77 @@ static const char *content_of(const char *field, size_t *size) {
     return at;
 }
 
-/* Removes any attribute before `latest` that has its key. Returns whether there was one. */
-static bool remove_earlier(Buffer *fields, size_t latest) {
-    size_t size, key_size, other_size;
-    const char *key = content_of(content_of(fields->data + latest, &size), &key_size);
-    for (char *field = fields->data, *next; field < fields->data + latest; field = next) {
-        const char *content = content_of(field, &size);
-        next = field + (content - field) + size;
+/* The attribute with this key among encoded fields, or NULL. */
+static const char *find_attribute(const char *fields, size_t fields_size, const char *key, size_t key_size) {
+    size_t size, other_size;
+    for (const char *field = fields, *content; field < fields + fields_size; field = content + size) {
+        content = content_of(field, &size);
         if (*field != (SPAN_ATTRIBUTES << 3 | DELIMITED))
             continue;
         const char *other = content_of(content, &other_size);
-        if (other_size == key_size && memcmp(other, key, key_size) == 0) {
-            memmove(field, next, fields->data + fields->size - next);
-            fields->size -= next - field;
-            return true;
-        }
+        if (other_size == key_size && memcmp(other, key, key_size) == 0)
+            return field;
     }
-    return false;
+    return NULL;
+}
+
+/* Removes any attribute before `latest` that has its key. Returns whether there was one. */
+static bool remove_earlier(Buffer *fields, size_t latest) {
+    size_t size, key_size;
+    const char *key = content_of(content_of(fields->data + latest, &size), &key_size);
+    char *field = (char *)find_attribute(fields->data, latest, key, key_size);
+    if (!field)
+        return false;
+    const char *next = content_of(field, &size);
+    next += size;
+    memmove(field, next, fields->data + fields->size - next);
+    fields->size -= next - field;
+    return true;
+}
+
+/* Appends an encoded attribute as a label, with its value as `label_text` in keys.py gives it. */
+static void put_label(Buffer *out, const char *attribute) {
+    char digits[32];
+    size_t size, key_size;
+    const char *key = content_of(content_of(attribute, &size), &key_size), *value = content_of(key + key_size, &size);
+    const char *text = digits;
+    if (*value >> 3 == STRING_VALUE) {
+        text = content_of(value, &size);
+    } else if (*value >> 3 == DOUBLE_VALUE) {
+        double number;
+        memcpy(&number, value + 1, sizeof number);
+        size = snprintf(digits, sizeof digits, "%.15g", number);
+    } else {
+        content_of(value, &size); /* a varint, as a length is */
+        size = *value >> 3 == BOOL_VALUE ? snprintf(digits, sizeof digits, size ? "true" : "false")
+                                         : snprintf(digits, sizeof digits, "%zd", size);
+    }
+    if (size) {
+        put_raw(out, LABEL_MARK, 1);
+        put_raw(out, key, key_size);
+        put_raw(out, VALUE_MARK, 1);
+        put_raw(out, text, size);
+    }
+}
+
+int labelled_entry(Thread *thread, const Frame *frame, int named) {
+    Buffer labels;
+    bool overflows;
+    buffer_init(&labels);
+    for_each_value(key, thread->rules, "label") {
+        const char *attribute = find_attribute(frame->site->fields, frame->site->fields_size, key, strlen(key));
+        if (!attribute && !frame->fields.failed)
+            attribute = find_attribute(frame->fields.data, frame->fields.size, key, strlen(key));
+        if (attribute)
+            put_label(&labels, attribute);
+    }
+    SpoolMap *spool = thread->session->spool;
+    size_t size = labels.failed ? 0 : labels.size;
+    int entry = otelprof_find_series(spool, &spool->regions, named, labels.data, size, &overflows);
+    buffer_free(&labels);
+    if (overflows)
+        note_trouble(thread->session, TOO_MANY_SERIES);
+    return entry;
 }
 
 static Frame *latest_frame(Thread *thread) {
@@ -118,7 +172,7 @@ static void set_attribute(const char *key, uint32_t kind, uint64_t bits, const c
     if (!thread)
         return;
     Frame *frame = latest_frame(thread);
-    if (frame && frame->is_sampled) {
+    if (frame && (frame->is_sampled || thread->rules->has_labels)) {
         if (!key || !*key || is_our_key(key))
             frame->dropped_attributes++;
         else

@@ -39,6 +39,7 @@ def make_invitation(
         "group": sorted(selection.groups),
         "include": settings.regions,
         "exclude": settings.exclude,
+        "label": recorder.label_keys or (),
         "max_attributes": max_attributes,
         "max_events": max_events,
         "max_value_length": max_value_length,

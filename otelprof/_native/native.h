@@ -27,7 +27,7 @@ typedef struct Rules {
     uint32_t version;
     int64_t epoch_offset;
     uint64_t threshold, ratio, max_attributes, max_events, max_value_length;
-    bool has_ratio, follows_remote;
+    bool has_ratio, follows_remote, has_labels;
     Parent default_parent;
     const char *perf_names;
     int first_perf_slot, perf_count;
@@ -144,6 +144,8 @@ void set_bool(const char *key, int value);
 void set_string(const char *key, const char *value);
 void set_error(const char *message);
 void add_event(Frame *frame, const Rules *rules, const char *name);
+/* The entry of the series that the region's attributes choose, given that of its name alone. */
+int labelled_entry(Thread *thread, const Frame *frame, int named);
 
 /* rules.c */
 Rules *parse_rules(const char *invitation);

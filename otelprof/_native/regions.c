@@ -93,9 +93,10 @@ static inline void open_frame(Thread *keeper, const Thread *caller, Frame *frame
     if (!caller->blob)
         put_raw(&frame->fields, caller->fields, caller->fields_size);
     frame->region.start = monotonic_ns() + frame->epoch_offset;
-    if (frame->is_sampled)
-        frame->slot = open_slot(keeper->writer, &frame->region, site->name, frame->region.site ? 0 : site->name_size, 0,
-                                caller->blob ? 0 : caller->id);
+    if (!frame->is_sampled)
+        frame->region.record.flags |= SKIP_SINKS;
+    frame->slot = open_slot(keeper->writer, &frame->region, site->name, frame->region.site ? 0 : site->name_size, 0,
+                            caller->blob ? 0 : caller->id);
 }
 
 static void write_with_fields(Thread *thread, Frame *frame, const Readings *readings, bool is_unfinished) {
@@ -131,7 +132,11 @@ static inline void close_frame(Thread *thread, Frame *frame, int64_t now, bool i
     uint64_t threshold = thread->rules->threshold;
     bool is_kept = frame->is_sampled && (!threshold || region->end - region->start > threshold || frame->is_spared ||
                                          frame->has_failed || is_unfinished);
-    add_to_totals(writer, load_relaxed(&frame->site->entry), region, frame->has_failed, is_kept, &readings, UINT32_MAX);
+    int entry = load_relaxed(&frame->site->entry);
+    if (thread->rules->has_labels)
+        entry = labelled_entry(thread, frame, entry);
+    unsigned ending = (frame->has_failed ? HAS_FAILED : 0) | (is_unfinished ? WAS_UNFINISHED : 0);
+    add_to_totals(writer, entry, region, ending, is_kept, &readings, UINT32_MAX);
     if (!is_kept) {
         HostSpan host;
         if (frame->is_sampled)
@@ -148,8 +153,7 @@ static inline void close_frame(Thread *thread, Frame *frame, int64_t now, bool i
     }
     if (is_kept && frame->outer_parent && frame->outer_parent->region.span_id == region->parent_id)
         frame->outer_parent->is_spared = true;
-    if (frame->is_sampled)
-        close_slot(writer, frame->slot);
+    close_slot(writer, frame->slot);
     release_site(frame->site);
 }
 

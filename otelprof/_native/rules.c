@@ -56,6 +56,7 @@ Rules *parse_rules(const char *invitation) {
     rules->has_ratio = *rule_text(rules, "ratio");
     rules->ratio = rule_number(rules, "ratio");
     rules->follows_remote = rule_number(rules, "follows_remote");
+    rules->has_labels = *rule_text(rules, "label");
     rules->max_attributes = rule_number(rules, "max_attributes");
     rules->max_events = rule_number(rules, "max_events");
     rules->max_value_length = rule_number(rules, "max_value_length");

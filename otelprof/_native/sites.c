@@ -71,11 +71,11 @@ static uint32_t judge(Session *session, const Rules *rules, Site *site) {
     bool is_wanted = site->is_counter || is_selected(rules, site->name, site->group);
     spin_lock(&session->site_lock);
     if (is_wanted && site->entry < 0) {
-        int entry = site->is_counter ? otelprof_find_counter(spool, site->name, site->name_size)
-                                     : otelprof_find_region(spool, site->name, site->name_size);
+        Table *table = site->is_counter ? &spool->counters : &spool->regions;
+        int entry = otelprof_find_name(spool, table, site->name, site->name_size);
         if (entry < 0)
             note_trouble(session, TOO_MANY_NAMES);
-        store_release(&site->entry, entry < 0 ? 0 : entry);
+        store_release(&site->entry, entry < 0 ? OVERFLOW_ENTRY : entry);
         if (site->is_counter && entry >= 0)
             store_release(&site->blob, ((CounterEntry *)entry_at(&spool->counters, entry))->name);
         else if (!site->is_counter && site->is_cached)

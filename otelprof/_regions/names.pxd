@@ -46,6 +46,7 @@ cdef class Counter:
     cdef bytes utf8
     cdef int latest  # the number of its entry
     cdef uint32_t blob
+    cdef object unit  # as last written to the file
 
 
 @cython.final

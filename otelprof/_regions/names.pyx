@@ -9,15 +9,14 @@ from cpython.object cimport PyObject
 
 from otelprof._guest.cpython cimport IS_FREE_THREADED, make_immortal, thread_state_id
 from otelprof._regions.attributes cimport clean_name, clean_text, encode_attributes
+from otelprof._regions.series cimport warn_of_too_many_names
 from otelprof._spool.core cimport (
-    entry_at, otelprof_add_site_blob, otelprof_add_thread_blob, otelprof_find_counter, otelprof_find_region,
-    otelprof_give_back, otelprof_take_writer,
+    entry_at, otelprof_add_site_blob, otelprof_add_thread_blob, otelprof_find_name, otelprof_give_back,
+    otelprof_take_writer,
 )
-from otelprof._spool.layout cimport MAX_NAMES, CounterEntry
+from otelprof._spool.layout cimport OVERFLOW_ENTRY, CounterEntry
 from otelprof._spool.spool cimport Spool
 
-from otelprof import _notices
-from otelprof._spool.constants import OVERFLOW
 
 cdef enum:
     MAX_CACHED = 10000  # a program may make up names without end
@@ -75,7 +74,7 @@ cdef class Lease:
 
 @cython.final
 cdef class Counter:
-    """A counter's name, and the place of its latest value in the spool."""
+    """A counter's track on the timeline, and the place of its latest value in the spool."""
 
 
 cdef inline size_t _recent_index(name) noexcept:
@@ -104,14 +103,6 @@ cdef void _note_name(Thread thread) noexcept:
             thread.name_seen = <object>value
             return
         thread.name_position = position
-
-
-cdef _warn_of_overflow(str what, str name):
-    _notices.warn(
-        f"there is room for the metrics of {<int>MAX_NAMES} {what} names; {name[:80]!r} and later ones are counted "
-        f'under {what}="{OVERFLOW}". The trace keeps every name. Put what varies in an attribute',
-        key=("overflow", what),
-    )
 
 
 @cython.final
@@ -195,10 +186,10 @@ cdef class Names:
         return site
 
     cdef void find_totals(self, Site site) except *:
-        cdef int entry = otelprof_find_region(&self.spool.map, site.utf8, len(site.utf8))
-        site.totals = max(entry, 0)
+        cdef int entry = otelprof_find_name(&self.spool.map, &self.spool.map.regions, site.utf8, len(site.utf8))
+        site.totals = OVERFLOW_ENTRY if entry < 0 else entry
         if entry < 0:
-            _warn_of_overflow("region", site.name)
+            warn_of_too_many_names("region", site.name)
 
     cdef Counter counter(self, name):
         if type(name) is not str:
@@ -209,10 +200,10 @@ cdef class Names:
         cdef Counter counter = Counter.__new__(Counter)
         counter.name = clean_name(name)
         counter.utf8 = counter.name.encode()
-        counter.latest = otelprof_find_counter(&self.spool.map, counter.utf8, len(counter.utf8))
+        counter.latest = otelprof_find_name(&self.spool.map, &self.spool.map.counters, counter.utf8, len(counter.utf8))
         if counter.latest < 0:
-            counter.latest = 0
-            _warn_of_overflow("counter", counter.name)
+            counter.latest = OVERFLOW_ENTRY
+            warn_of_too_many_names("counter", counter.name)
         else:
             counter.blob = (<CounterEntry*>entry_at(&self.spool.map.counters, counter.latest)).name
             make_immortal(counter)

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from otelprof._guest.cpython cimport IS_FREE_THREADED
 from otelprof._regions.attributes cimport Limits
 from otelprof._regions.names cimport Names
+from otelprof._regions.series cimport SeriesCache
 from otelprof._spool.core cimport Writer, spin_lock, spin_unlock
 from otelprof._spool.layout cimport Header, Record, Slot
 from otelprof._spool.ring cimport Ring
@@ -17,6 +18,9 @@ cdef class Recorder:
     cdef Spool spool
     cdef Header* header
     cdef Names names
+    cdef SeriesCache series
+    cdef readonly tuple label_keys  # None if there are no labels
+    cdef bint counts_spans
     cdef Limits limits
     cdef readonly bint is_open
     cdef public bint terminating

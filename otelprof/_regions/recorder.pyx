@@ -8,16 +8,17 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from otelprof._guest.cpython cimport IS_FREE_THREADED, make_immortal
 from otelprof._guest.forks cimport in_every_child
-from otelprof._regions.attributes cimport Limits, clean_name
+from otelprof._regions.attributes cimport Limits, clean_name, clean_text
 from otelprof._regions.details cimport encode_scope, encode_sdk_span
 from otelprof._regions.names cimport Names, Thread
+from otelprof._regions.series cimport SeriesCache
 from otelprof._spool.core cimport (
-    REFUSED, WRITTEN, Outcome, Writer, close_slot, is_sealed, open_slot, otelprof_add_blob, otelprof_add_site_blob,
-    otelprof_count_lost,
+    HAS_FAILED, REFUSED, WAS_UNFINISHED, WRITTEN, Outcome, Readings, Writer, add_to_totals, close_slot, is_sealed,
+    open_slot, otelprof_add_blob, otelprof_add_site_blob, otelprof_count_lost,
 )
 from otelprof._spool.layout cimport (
     FIELD_RECORD, FILE_SINK, HAS_RANDOM_TRACE_ID, OTLP_SINK, PROBE_VALUES, PROCESSOR_SINK, REGION_RECORD, REMOTE_PARENT,
-    SPAN_KIND_SHIFT, SPAN_RECORD, Record, RegionRecord, Slot, SpanRecord, add_shared, monotonic_ns,
+    SKIP_SINKS, SPAN_KIND_SHIFT, SPAN_RECORD, Record, RegionRecord, Slot, SpanRecord, add_shared, monotonic_ns,
 )
 from otelprof._spool.ring cimport Ring
 
@@ -76,6 +77,7 @@ cdef class Recorder:
         self.spool = ring.spool
         self.header = ring.spool.header
         self.names = Names(ring.spool)
+        self.series = SeriesCache(ring.spool)
         self.ever_set = []
         self.set_limits(None)
         self.epoch_offset = self.header.epoch_offset = epoch_offset
@@ -114,6 +116,11 @@ cdef class Recorder:
         """Moves the times of traces that start from now on."""
         self.epoch_offset += step_ns
         self.header.epoch_offset = self.epoch_offset
+
+    def choose_metrics(self, label_keys, bint counts_spans):
+        """Sets which attributes become labels, and whether libraries' spans have totals. Call it before any region."""
+        self.label_keys = tuple(dict.fromkeys([clean_text(key) for key in label_keys])) or None
+        self.counts_spans = self.header.counts_spans = counts_spans
 
     def set_limits(self, limits):
         made = Limits(limits)
@@ -191,14 +198,13 @@ cdef class Recorder:
 
     def sdk_span_started(self, span, bint copy_only):
         cdef RegionRecord region
-        if copy_only and not self.ring.feeds(FILE_SINK):
-            return
         context, parent = span.context, span.parent
-        if not context.trace_flags.sampled:
+        cdef bint is_wanted = context.trace_flags.sampled and (self.ring.feeds(FILE_SINK) or not copy_only)
+        if not (is_wanted or self.counts_spans):
             return
         cdef bytes name = clean_name(span.name).encode()
         region.record = Record(0, REGION_RECORD, <int>span.kind.value << SPAN_KIND_SHIFT, 0)
-        region.record.flags |= NOT_THE_FILE if copy_only else 0
+        region.record.flags |= SKIP_SINKS if not is_wanted else NOT_THE_FILE if copy_only else 0
         region.record.flags |= REMOTE_PARENT if parent is not None and parent.is_remote else 0
         region.record.flags |= HAS_RANDOM_TRACE_ID if context.trace_flags & 2 else 0  # older APIs have no name for it
         cdef Thread thread = self.names.thread()
@@ -218,11 +224,7 @@ cdef class Recorder:
             self.open_sdk_spans[tracked.span_id] = tracked
 
     def sdk_span_ended(self, span, bint copy_only):
-        cdef OpenSdkSpan tracked = self.open_sdk_spans.get(span.context.span_id)
-        if span.context.trace_flags.sampled:
-            _record_sdk_span(self, span, tracked, copy_only, span.end_time, False)
-        elif tracked is not None:
-            tracked.forget()
+        _end_sdk_span(self, span, self.open_sdk_spans.get(span.context.span_id), copy_only, span.end_time, False)
 
     def end_open_sdk_spans(self):
         cdef OpenSdkSpan tracked
@@ -231,7 +233,7 @@ cdef class Recorder:
                 reference = tracked.span
             if (span := reference()) is not None:
                 end_time = max(span.start_time, monotonic_ns() + self.epoch_offset)
-                _record_sdk_span(self, span, tracked, tracked.copy_only, end_time, True)
+                _end_sdk_span(self, span, tracked, tracked.copy_only, end_time, True)
 
 
 @cython.final
@@ -266,13 +268,39 @@ def _gone():
     return None
 
 
+cdef _end_sdk_span(Recorder recorder, span, OpenSdkSpan tracked, bint copy_only, end_time, bint is_unfinished):
+    cdef bint is_sampled = span.context.trace_flags.sampled
+    if recorder.counts_spans and tracked is not None:
+        _count_sdk_span(recorder, span, tracked.writer, end_time, is_sampled, is_unfinished)
+    if is_sampled and recorder.header.sinks & ~(NOT_THE_FILE if copy_only else 0):
+        _record_sdk_span(recorder, span, tracked, copy_only, end_time, is_unfinished)
+    elif tracked is not None:
+        tracked.forget()
+
+
+cdef _count_sdk_span(Recorder recorder, span, Writer* writer, end_time, bint is_kept, bint is_unfinished):
+    cdef RegionRecord region
+    cdef Readings readings
+    readings.present = 0
+    context, attributes = span.context, span.attributes or {}
+    region.trace_high, region.trace_low = context.trace_id >> 64, context.trace_id & LOW_BITS
+    region.span_id = context.span_id
+    region.start, region.end = span.start_time & LOW_BITS, max(span.start_time, end_time) & LOW_BITS
+    cdef unsigned ending = (0 if span.status.is_ok else HAS_FAILED) | (WAS_UNFINISHED if is_unfinished else 0)
+    cdef int entry = recorder.series.span_entry(clean_name(span.name))
+    if recorder.label_keys is not None:
+        entry = recorder.series.labelled_entry(entry, recorder.label_keys, dict(attributes), None)
+    if not is_sealed(writer.spool):
+        lock(writer)
+        add_to_totals(writer, entry, &region, ending, is_kept, &readings, 0)
+        unlock(writer)
+
+
 cdef _record_sdk_span(Recorder recorder, span, OpenSdkSpan tracked, bint copy_only, end_time, bint is_unfinished):
     cdef int skip_sinks = NOT_THE_FILE if copy_only else 0
     cdef SpanRecord record = SpanRecord(Record(0, SPAN_RECORD, skip_sinks, 0), 0)
     cdef bytes scope, tail = None
     cdef Slot* slot = NULL
-    if not recorder.header.sinks & ~skip_sinks:
-        return
     cdef dict extra = {"otelprof.unfinished": True} if is_unfinished else {}
     try:
         scope = _scope_fields(recorder, span.instrumentation_scope)

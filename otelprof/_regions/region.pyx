@@ -370,7 +370,7 @@ cdef bint _open(Span region, Recorder recorder) except -1:
     region.recorder, region.site, region.thread = recorder, site, recorder.names.thread()
     region.region.span_id = next_id(&region.thread.writer.id_state[0])
     place(region, recorder)
-    if region.attributes_given is not None and region.trace_flags & SAMPLED:
+    if region.attributes_given is not None and (region.trace_flags & SAMPLED or recorder.label_keys is not None):
         set_values(region, region.attributes_given)
     if region.thread.probe is not None or recorder.observer is not None:
         _prepare_hooks(region, recorder)

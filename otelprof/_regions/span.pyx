@@ -281,7 +281,7 @@ cdef _sdk_view():
 
 
 cdef inline bint _is_recording(Span span) noexcept:
-    return span.state == OPEN and (span.trace_flags & SAMPLED or span.scope)
+    return span.state == OPEN and (span.trace_flags & SAMPLED or span.scope or span.recorder.label_keys is not None)
 
 
 cdef _copied(value):

@@ -10,16 +10,19 @@ from otelprof._regions.attributes cimport put_attributes, put_text, utf8_of
 from otelprof._regions.details cimport put_each, put_status, put_unless_set
 from otelprof._regions.recorder cimport Recorder, lock, unlock
 from otelprof._spool.core cimport (
-    REFUSED, WRITTEN, Outcome, Readings, Writer, add_to_totals, append_record, close_slot, count_sampled_out,
-    count_under_threshold, is_sealed, open_slot, otelprof_count_lost, otelprof_put_readings,
+    HAS_FAILED, REFUSED, WAS_UNFINISHED, WRITTEN, Outcome, Readings, Writer, add_to_totals, append_record, close_slot,
+    count_sampled_out, count_under_threshold, is_sealed, open_slot, otelprof_count_lost, otelprof_put_readings,
 )
 from otelprof._spool.layout cimport (
-    HAS_RANDOM_TRACE_ID, REGION_RECORD, SCOPED_RECORD, RegionRecord, add_shared, monotonic_ns,
+    HAS_RANDOM_TRACE_ID, REGION_RECORD, SCOPED_RECORD, SKIP_SINKS, RegionRecord, add_shared, monotonic_ns,
 )
 from otelprof._spool.wire cimport (
     SPAN_ATTRIBUTES, SPAN_DROPPED_ATTRIBUTES, SPAN_DROPPED_EVENTS, SPAN_DROPPED_LINKS, SPAN_NAME, SPAN_TRACE_STATE,
     Buffer, buffer_free, buffer_init, put_count, put_raw, put_unfinished,
 )
+
+cdef enum:
+    NO_TOTALS = -1
 
 
 cdef inline void _count_child(Span parent, int step) noexcept:
@@ -48,6 +51,8 @@ cdef inline bint _lock_and_list(Span span, Writer* writer) noexcept:
     writer.newest_open = <PyObject*>span
     span.region.record.kind = REGION_RECORD
     span.region.record.flags |= HAS_RANDOM_TRACE_ID if span.trace_flags & RANDOM_TRACE_ID else 0
+    if not span.trace_flags & SAMPLED:
+        span.region.record.flags |= SKIP_SINKS  # it has a slot all the same, so that a kill counts it as unfinished
     return True
 
 
@@ -60,11 +65,10 @@ cdef bint enlist(Span span) noexcept:
         _count_child(span.parent_region, 1)
     span.region.site, span.region.thread = span.site.blob, span.thread.blob
     span.region.start = monotonic_ns() + span.epoch_offset
-    if span.trace_flags & SAMPLED:
-        span.slot = open_slot(
-            writer, &span.region, span.site.utf8, 0 if span.region.site else len(span.site.utf8), 0,
-            0 if span.region.thread else span.thread.id,
-        )
+    span.slot = open_slot(
+        writer, &span.region, span.site.utf8, 0 if span.region.site else len(span.site.utf8), 0,
+        0 if span.region.thread else span.thread.id,
+    )
     unlock(writer)
     if span.thread.probe is not None:
         _begin_probe(span)
@@ -81,8 +85,7 @@ cdef bint enlist_in_scope(Span span, int64_t start) except -1:
     if not _lock_and_list(span, writer):
         return False
     span.region.start = start
-    if span.trace_flags & SAMPLED:
-        span.slot = open_slot(writer, &span.region, name, size, span.scope, span.thread.id)
+    span.slot = open_slot(writer, &span.region, name, size, span.scope, span.thread.id)
     unlock(writer)
     return True
 
@@ -121,9 +124,34 @@ cdef inline void _end_probe(Span span, Readings* readings) noexcept:
 
 
 cdef int finish(Span span, int64_t end) except -1:
-    """Ends the span, if it is still open. No Python runs until it is written. Call it in a critical section."""
+    """Ends the span, if it is still open. Call it in a critical section."""
     if span.state != OPEN:
         return 0
+    if not span.scope and span.recorder.label_keys is None:
+        return _finish_in(span, span.site.totals, end)
+    if span.scope and not span.recorder.counts_spans:
+        return _finish_in(span, NO_TOTALS, end)
+    return _finish_in_its_series(span, end)
+
+
+cdef int _finish_in_its_series(Span span, int64_t end) except -1:
+    """Finding the series may run Python, and so end the span, or raise."""
+    cdef Recorder recorder = span.recorder
+    cdef int entry = NO_TOTALS if span.scope else span.site.totals
+    cdef dict fixed = None if span.scope else span.site.attributes
+    try:
+        if span.scope:
+            entry = recorder.series.span_entry(<str>span.name_given)
+        if recorder.label_keys is not None:
+            entry = recorder.series.labelled_entry(entry, recorder.label_keys, span.values, fixed)
+    finally:
+        if span.state == OPEN:
+            _finish_in(span, entry, end)
+    return 0
+
+
+cdef int _finish_in(Span span, int entry, int64_t end) except -1:
+    """Ends an open span, and adds it to that entry's totals. No Python runs until it is written."""
     cdef Writer* writer = span.thread.writer
     cdef Extras extras = span.extras
     cdef Readings readings
@@ -134,9 +162,9 @@ cdef int finish(Span span, int64_t end) except -1:
     span.region.end = end if span.scope else max(<uint64_t>end, span.region.start)
     if not is_sealed(writer.spool):  # else it belongs to a parent process
         if span.scope:
-            _write_in_scope(span, writer, &readings)
+            _account_in_scope(span, entry, writer, &readings)
         else:
-            _account(span, writer, &readings)
+            _account(span, entry, writer, &readings)
         _delist(span, writer)  # only now, so that a session that is closing waits for it
     if span.parent_region is not None:
         _count_child(span.parent_region, -1)
@@ -153,16 +181,22 @@ cdef int finish(Span span, int64_t end) except -1:
     return 0
 
 
-cdef inline void _account(Span span, Writer* writer, Readings* readings) noexcept:
-    """Adds an ended span to its name's totals, and writes it unless the sampler or the threshold leaves it out."""
+cdef inline unsigned _ending(Span span) noexcept:
+    cdef unsigned ending = HAS_FAILED if span.status_code == STATUS_ERROR else 0
+    return ending | WAS_UNFINISHED if span.marks & IS_UNFINISHED else ending
+
+
+cdef inline void _account(Span span, int entry, Writer* writer, Readings* readings) noexcept:
+    """Adds an ended region to the totals, and writes it unless the sampler or the threshold leaves it out."""
     cdef uint64_t threshold = span.recorder.threshold_ns
-    cdef bint is_sampled = span.trace_flags & SAMPLED, has_failed = span.status_code == STATUS_ERROR
+    cdef bint is_sampled = span.trace_flags & SAMPLED
+    cdef unsigned ending = _ending(span)
     cdef bint is_kept = is_sampled and (
         not threshold or span.region.end - span.region.start > threshold
-        or span.is_spared or span.marks & IS_UNFINISHED or span.open_children or span.native_children or has_failed
+        or span.is_spared or ending or span.open_children or span.native_children
     )
     lock(writer)
-    add_to_totals(writer, span.site.totals, &span.region, has_failed, is_kept, readings, span.recorder.totalled_probes)
+    add_to_totals(writer, entry, &span.region, ending, is_kept, readings, span.recorder.totalled_probes)
     if is_kept:
         if span.parent_region is not None and not span.parent_region.is_spared:
             span.parent_region.is_spared = True
@@ -172,18 +206,23 @@ cdef inline void _account(Span span, Writer* writer, Readings* readings) noexcep
         count_under_threshold(writer, 1)
     else:
         count_sampled_out(writer)
-    if is_sampled:
-        close_slot(writer, span.slot)
+    close_slot(writer, span.slot)
     unlock(writer)
 
 
-cdef void _write_in_scope(Span span, Writer* writer, Readings* readings) noexcept:
-    if span.trace_flags & SAMPLED:
+cdef void _account_in_scope(Span span, int entry, Writer* writer, Readings* readings) noexcept:
+    cdef bint is_sampled = span.trace_flags & SAMPLED
+    cdef RegionRecord timed
+    lock(writer)
+    if entry != NO_TOTALS:
+        timed = span.region
+        timed.start = min(timed.start, timed.end)
+        add_to_totals(writer, entry, &timed, _ending(span), is_sampled, readings, 0)
+    if is_sampled:
         span.region.record.kind, span.region.thread = SCOPED_RECORD, span.scope
-        lock(writer)
         _write_with_tail(span, writer, readings)
-        close_slot(writer, span.slot)
-        unlock(writer)
+    close_slot(writer, span.slot)
+    unlock(writer)
 
 
 cdef inline void _write(Span span, Writer* writer, Readings* readings) noexcept:
@@ -289,12 +328,9 @@ def forget_discarded_spans(Recorder recorder not None):
         writer = writer.older
     for span in discarded:
         with cython.critical_section(span):
-            if span.state == OPEN and span.trace_flags & SAMPLED:
-                lock(span.thread.writer)
-                close_slot(span.thread.writer, span.slot)
-                unlock(span.thread.writer)
+            if span.state == OPEN:
                 span.trace_flags &= ~SAMPLED
-            finish(span, 0)
+                _finish_in(span, NO_TOTALS, 0)
 
 
 def end_open_regions(Recorder recorder not None):

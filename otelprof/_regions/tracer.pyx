@@ -1,7 +1,7 @@
 """The compiled Tracer: other libraries' spans, recorded as regions are.
 
-They differ from regions in what the SDK promises of them. No filter, pause or threshold applies, they have no totals,
-the sampler decides each, and one that is thrown away without an end is never exported.
+They differ from regions in what the SDK promises of them. No filter, pause or threshold applies, they have totals only
+on request, the sampler decides each, and one that is thrown away without an end is never exported.
 """
 
 import sys
@@ -98,6 +98,7 @@ cdef class LibrarySpan(Span):
     cdef object foreign_parent  # the parent's SpanContext, if that cannot be told from this span's own
     cdef object ending_time  # what processors are told, even if a session that closed has ended it before
     cdef bint records_exception, sets_status
+    cdef bint is_only_counted  # the sampler dropped it, so no processor hears of it
     cdef bint was_ended  # by its user; a session that closes ends it too, but tells no processor
 
     def __enter__(self):
@@ -308,8 +309,9 @@ cdef LibrarySpan _start(Tracer tracer, name, context, kind, attributes, links, s
         span.foreign_parent = span.parent  # before its flags and trace state become the span's own
         _set_sampled(span, result.decision.is_sampled())
         set_trace_state(span, trace.DEFAULT_TRACE_STATE if result.trace_state is None else result.trace_state)
-    if not is_recording:
+    if not (is_recording or recorder.counts_spans):
         return _as_dropped(span)
+    span.is_only_counted = not is_recording
 
     if attributes is not None and attributes:
         set_values(span, attributes)
@@ -321,7 +323,7 @@ cdef LibrarySpan _start(Tracer tracer, name, context, kind, attributes, links, s
         for link in links:
             if link and link.context:
                 span.add_link(link.context, link.attributes)
-    if recorder.on_start is not None or _has_added_processors(tracer):
+    if is_recording and (recorder.on_start is not None or _has_added_processors(tracer)):
         tracer.processor_variable.get().on_start(span, parent_context=context)
     return span
 
@@ -409,7 +411,7 @@ cdef int _end(LibrarySpan span, end_time) except -1:
         span.was_ended = True
         if end_time is None and span.state == OPEN and not is_sealed(span.thread.writer.spool):
             note_alive(span.thread.writer, time)
-        if span.trace_flags & SAMPLED and not _has_added_processors(span.tracer):
+        if span.is_only_counted or (span.trace_flags & SAMPLED and not _has_added_processors(span.tracer)):
             return finish(span, time)
         span.ending_time = time
     processors = span.tracer.processor_variable.get()

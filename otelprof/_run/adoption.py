@@ -228,7 +228,7 @@ def settle(ring: Ring, senders: Sequence[Sender], *, keep_backlog: bool = False)
         else:
             reason = "process_died"
         ring.write_off(index, reason, is_kept)
-    return totals_of(ring.spool)
+    return totals_of(ring.spool, is_own=not ring.spool.is_foreign)
 
 
 def loss_fields(resource: bytes, totals: Totals) -> bytes:

@@ -1,16 +1,38 @@
 """The totals of a run's processes that have ended, and reading those of one that has not been archived yet."""
 
 import json
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
 
-from otelprof._run.totals import MAX_NAMES, Exemplar, RegionTotals, Sample, SinkTotals, Totals
+from otelprof._run import native_spools
+from otelprof._run.ranks import rank_among_peers
+from otelprof._run.totals import (
+    Exemplar,
+    InstrumentTotals,
+    RegionTotals,
+    Sample,
+    SinkTotals,
+    Totals,
+    add_series,
+    as_ended,
+)
 from otelprof._spool import reader
+from otelprof._spool.keys import encode_labels
 from otelprof._spool.ring import SINK_NAMES
+from otelprof._spool.series_reader import SeriesReader
 from otelprof._spool.spool import Spool
+
+_LARGEST = sys.float_info.max
 
 
 @dataclass(eq=False, repr=False)
 class Archive:
+    """What a run keeps of the processes that have left it."""
+
     totals: Totals = field(default_factory=Totals)
     # Spools that are in the totals though their files may still exist: a kill can come between the two steps.
     folded: list[str] = field(default_factory=list)
@@ -18,12 +40,13 @@ class Archive:
 
     def fold(self, name: str, totals: Totals) -> None:
         totals.processes = totals.buffered_bytes = 0
+        totals.counters = dict(as_ended(totals.counters.items()))
         self.totals.add(totals)
-        self.totals.keep_at_most(MAX_NAMES)
+        self.totals.keep_within_limits()
         self.folded.append(name)
 
     def to_json(self) -> bytes:
-        return json.dumps(self, default=vars).encode()
+        return json.dumps(self, default=lambda each: str(each) if isinstance(each, Fraction) else vars(each)).encode()
 
     @staticmethod
     def from_json(text: bytes) -> "Archive":
@@ -31,27 +54,64 @@ class Archive:
         try:
             stored = json.loads(text)
             totals = Totals(**stored["totals"])
-            totals.regions = {name: RegionTotals(**region) for name, region in stored["totals"]["regions"].items()}
-            for region in totals.regions.values():
-                region.exemplars = {int(bucket): Exemplar(*kept) for bucket, kept in region.exemplars.items()}
+            totals.regions, totals.spans = (
+                {key: RegionTotals(**_restored(each)) for key, each in stored["totals"].get(name, {}).items()}
+                for name in ("regions", "spans")
+            )
+            totals.instruments, totals.earlier_instruments = (
+                {key: InstrumentTotals(**_restored(each)) for key, each in stored["totals"].get(name, {}).items()}
+                for name in ("instruments", "earlier_instruments")
+            )
             totals.counters = {name: Sample(*sample) for name, sample in totals.counters.items()}
             totals.sinks = {name: SinkTotals(**sink) for name, sink in stored["totals"]["sinks"].items()}
             return Archive(totals, stored["folded"], stored["reported"])
-        except (TypeError, LookupError, AttributeError, RecursionError) as error:
+        except (TypeError, LookupError, AttributeError, RecursionError, ZeroDivisionError) as error:
             raise ValueError(repr(error)) from None
 
 
-def totals_of(spool: Spool, *, with_metrics: bool = True) -> Totals:
-    totals = Totals(filtered=reader.read_filtered(spool), processes=1)
-    for index, (recorded, exported, dropped, samples_dropped, cursor) in reader.read_sinks(spool).items():
-        totals.sinks[SINK_NAMES[index]] = SinkTotals(recorded, exported, dropped)
-        totals.samples_dropped += samples_dropped
-        totals.buffered_bytes = max(totals.buffered_bytes, reader.read_head(spool) - cursor)
-    if with_metrics:
-        for name, buckets, sum_ns, errors, exemplars, perf in reader.read_regions(spool):
-            latest = {bucket: Exemplar(*exemplar) for bucket, exemplar in exemplars.items()}
-            part = RegionTotals(buckets, sum_ns, errors, latest, perf)
-            if (known := totals.regions.setdefault(name, part)) is not part:
-                known.add(part)
-        totals.counters = {name: Sample(time_ns, value) for name, time_ns, value in reader.read_counters(spool)}
+def totals_of(spool: Spool, *, with_metrics: bool = True, is_own: bool = False) -> Totals:
+    """Returns what one process has counted. To itself, a process is alive until its last values are out."""
+    return sum_of([spool], with_metrics=with_metrics, is_own=is_own)
+
+
+def sum_of(spools: Iterable[Spool], *, with_metrics: bool = True, is_own: bool = False) -> Totals:
+    """Returns what several have counted. It keeps none of the spools once it has read it."""
+    totals, series = Totals(), SeriesReader()
+    for spool in spools:
+        own = Totals(filtered=reader.read_filtered(spool), processes=1)
+        for index, (recorded, exported, dropped, samples_dropped, cursor) in reader.read_sinks(spool).items():
+            own.sinks[SINK_NAMES[index]] = SinkTotals(recorded, exported, dropped)
+            own.samples_dropped += samples_dropped
+            own.buffered_bytes = max(own.buffered_bytes, reader.read_head(spool) - cursor)
+        totals.add(own)
+        if with_metrics:
+            _read_series(spool, series, totals, has_ended=spool.has_ended and not is_own)
+    for is_span, key, (buckets, fine, exemplars, *rest) in series.take_durations():
+        (totals.spans if is_span else totals.regions)[key] = RegionTotals(buckets, fine, _exemplars(exemplars), *rest)
     return totals
+
+
+def _read_series(spool: Spool, series: SeriesReader, totals: Totals, *, has_ended: bool) -> None:
+    rank = rank_among_peers(native_spools.variables_of(spool)) if spool.identity else None
+    suffix = encode_labels({} if rank is None else {"": str(rank)})
+    series.add_durations(spool, suffix)
+    samples = ((key, Sample(*sample)) for key, *sample in series.read_counters(spool, suffix))  # type: ignore[arg-type]
+    totals.add_samples(as_ended(samples) if has_ended else samples)
+    for key, (value, reals), (buckets, fine, exemplars, *rest) in series.read_instruments(spool):
+        part = InstrumentTotals(buckets, fine, _exemplars(exemplars), *rest)
+        part.value = value if reals is None else value + Fraction(max(-_LARGEST, min(_LARGEST, reals)))
+        add_series(totals.instruments, [(key, part)])
+    if spool.carried:
+        with suppress(ValueError):
+            totals.add(Archive.from_json(spool.carried).totals)
+
+
+def _restored(stored: dict[str, Any]) -> dict[str, Any]:
+    """Gives a series' fields the types that JSON lacks."""
+    fine = {int(bucket): count for bucket, count in stored.get("fine", {}).items()}
+    value = {"value": Fraction(stored["value"])} if isinstance(stored.get("value"), str) else {}
+    return stored | value | {"fine": fine, "exemplars": _exemplars(stored["exemplars"])}
+
+
+def _exemplars(found: dict[Any, Any]) -> dict[int, Exemplar]:
+    return {int(bucket): Exemplar(*exemplar) for bucket, exemplar in found.items()}

@@ -341,6 +341,7 @@ class Delivery:
         self._retire_or_keep(adoptions, [*adoptions.claims, own])
         member.give_up_roles()
         totals, archive = run.totals(), run.read_archive()
+        totals.counters = member.final.counters  # in its last push, this process is still one of the living
         if self._report(totals, archive.reported):
             archive.reported = losses.count_losses(totals)
             run.write_archive(archive)

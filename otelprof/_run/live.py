@@ -91,7 +91,8 @@ def folders_by_output(spool_dir: str | None) -> dict[Path, Path]:
 
 def open_spans_in(folder: Path) -> list[bytes]:
     """An OTLP request for each of a run's live processes, with its open regions as unfinished spans."""
-    return [_open_spans(spool) for name, spool in _open_spools(folder, {}) if _is_mapped_by_owner(name)]
+    spools = (spool for name, spool in _open_spools(folder, {}) if _is_mapped_by_owner(name))
+    return [encode_for_file(spool, reader.open_records(spool)) for spool in spools]
 
 
 def _run_folders(spool_dir: str | None) -> list[Path]:
@@ -136,15 +137,11 @@ def _read_process(name: str, spool: Spool) -> LiveProcess:
         pid=_pid_of(name),
         resource=spool.resource,
         totals=totals_of(spool),
-        open_spans=_open_spans(spool),
+        open_spans=encode_for_file(spool, reader.open_records(spool, unsampled_too=True)),
         read_at_ns=clock.monotonic_ns(),
         epoch_offset=spool.epoch_offset,
         buffer_bytes=spool.buffer_bytes,
     )
-
-
-def _open_spans(spool: Spool) -> bytes:
-    return encode_for_file(spool, reader.open_records(spool))
 
 
 def _pid_of(spool_name: str) -> int:

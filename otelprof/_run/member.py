@@ -14,7 +14,7 @@ from otelprof._run.archive import totals_of
 from otelprof._run.locks import FileLock
 from otelprof._run.plan import Plan
 from otelprof._run.run import LEADER, PLAN, SESSION_SUFFIX, SPOOL_SUFFIX, Run, RunIsLocked
-from otelprof._run.totals import MAX_NAMES, Totals
+from otelprof._run.totals import Totals
 from otelprof._spool.ring import Ring
 from otelprof._spool.spool import Spool
 
@@ -79,8 +79,8 @@ class Member:
                     directory.report_if_out_of_descriptors(error)
             totals = Totals()
             totals.add(self._others[with_metrics])
-            totals.add(totals_of(self.ring.spool, with_metrics=with_metrics))
-            totals.keep_at_most(MAX_NAMES)
+            totals.add(totals_of(self.ring.spool, with_metrics=with_metrics, is_own=True))
+            totals.keep_within_limits()
             totals = (
                 self.final or totals
             )  # set before its own spool goes to the archive, so that is never counted twice

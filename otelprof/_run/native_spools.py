@@ -11,6 +11,7 @@ from otelprof._guest.wakeup import Wakeup
 from otelprof._run.locks import FileLock
 from otelprof._run.ranks import find_rank
 from otelprof._spool.constants import MAX_NAMES, OVERFLOW
+from otelprof._spool.keys import TOO_MANY_SERIES
 from otelprof._spool.messages import Message
 from otelprof._spool.ring import Ring
 from otelprof._spool.spool import Spool
@@ -24,6 +25,7 @@ _TROUBLES = {
     "nested_too_deep": "native code has too many regions open, so deeper ones are dropped; is an otelprof_end missing?",
     "too_many_names": f"there is room for the metrics of {MAX_NAMES} names, and native code's later ones are counted "
     f'under "{OVERFLOW}". The trace keeps every name. Put what varies in an attribute',
+    "too_many_series": TOO_MANY_SERIES,
     "no_perf_counters": "a native thread could not open its perf counters, so its regions have no counts; raise "
     "`ulimit -n`",
 }
@@ -53,10 +55,15 @@ def tell_troubles(spool: Spool, tell: Callable[[str], None]) -> None:
         tell(_TROUBLES[trouble])
 
 
+def variables_of(spool: Spool) -> dict[str, str]:
+    """What a process with no Python noted of itself: its launcher's variables, and its ids."""
+    return dict(line.split("=", 1) for line in os.fsdecode(spool.identity or b"").split("\0") if "=" in line)
+
+
 def add_resource(spool: Spool) -> None:
     """Gives the spool its resource: the session's, with what the process noted of itself."""
     with suppress(ValueError, LookupError, TypeError):  # it is damaged
-        noted = dict(line.split("=", 1) for line in os.fsdecode(spool.identity or b"").split("\0") if line)
+        noted = variables_of(spool)
         rank = find_rank(noted)
         attributes = json.loads(noted["resource"]) | (rank.attributes if rank else {})
         attributes |= {

@@ -79,6 +79,8 @@ def make_plan(settings: Settings, root: Path | None, lineage: str, otlp: tuple[s
         shared = (service, settings.prometheus_host, settings.prometheus_port)
     else:
         shared = (service, otlp, supervisor or run_id)
+    if not output and rank and rank.may_have_peers:
+        shared = (shared, rank.rank)
     offset = clock.epoch_offset()
     return Plan(
         id=run_id,

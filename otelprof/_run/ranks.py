@@ -53,6 +53,11 @@ def find_rank(environment: Mapping[str, str] = os.environ) -> Rank | None:
     return next(iter(sized or ranks), None)
 
 
+def rank_among_peers(environment: Mapping[str, str] = os.environ) -> int | None:
+    """Returns the rank, unless it is known to be the only one."""
+    return rank.rank if (rank := find_rank(environment)) and rank.may_have_peers else None
+
+
 def expand(filename: str) -> str:
     """Fills in {rank}, {pid} and {host}, and makes the path absolute. Ranks that would share a file get one each."""
     rank = find_rank()

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from otelprof import _notices
 from otelprof._guest.descriptors import Descriptor
-from otelprof._run.archive import Archive, totals_of
+from otelprof._run.archive import Archive, sum_of
 from otelprof._run.locks import FileLock
 from otelprof._run.plan import Plan
-from otelprof._run.totals import MAX_NAMES, Totals
+from otelprof._run.totals import Totals
 from otelprof._spool import reader
 from otelprof._spool.spool import DamagedSpool, NewerSpool, Spool
 
@@ -188,10 +188,10 @@ class Run:
             if self.read(ARCHIVE) == text:
                 break
         archive = self._parse_archive(text)
-        for name, spool in spools.items():
-            if spool and name not in archive.folded:
-                archive.totals.add(totals_of(spool, with_metrics=with_metrics))
-        archive.totals.keep_at_most(MAX_NAMES)
+        # Each is unmapped as soon as it has been read, since together they may be hundreds of megabytes.
+        unfolded = (spools.pop(name) for name in list(spools) if name not in archive.folded)
+        archive.totals.add(sum_of(filter(None, unfolded), with_metrics=with_metrics))
+        archive.totals.keep_within_limits()
         return archive.totals
 
     def set_aside(self, suffix: str) -> None:

@@ -66,10 +66,12 @@ class Pipeline:
         self._resting = Resting(self.member, self.delivery, self.wakeup)
         self.recorder = Recorder(self.member.ring, self.member.plan.epoch_offset)
         self.recorder.pipeline = self
+        self.recorder.choose_metrics(self.settings.labels, self.settings.span_metrics)
         undo.callback(self.recorder.close)
         self.tracing.attach(self.recorder)
         self.metrics = providers.metrics_for(self.settings, self.member.plan.id, self.member.totals)
         undo.callback(self.metrics.close, Deadline(0), leader=False)
+        self.metrics.join(self.member)
         self._backends = Dispatcher(self.recorder)
         undo.callback(self._backends.close)
         self.apply(self.settings)
@@ -185,6 +187,8 @@ class Pipeline:
         summary = results.Summary(member) if self.settings.report and member.is_session else None
         if is_last or (member.is_session and not (member.run and member.run.has_open_session())):
             results.finish(member.plan, member.run, is_last=is_last, summary=summary)
+        if is_last:
+            self.metrics.keep_instruments(member)
         self.metrics.close(Deadline(max(deadline.remaining(), self._close_timeout * 0.09)), is_leader or is_last)
         if summary:
             print(summary.text(), file=sys.stderr)

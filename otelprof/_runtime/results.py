@@ -9,7 +9,7 @@ from otelprof._run import ancestry, trace_file
 from otelprof._run.member import Member
 from otelprof._run.plan import Plan
 from otelprof._run.run import CONVERSION, Run, RunIsLocked
-from otelprof._run.totals import Totals
+from otelprof._run.totals import Totals, by_name
 
 
 class Summary:
@@ -75,8 +75,8 @@ def _convert(plan: Plan, staged: Path, run: Run | None, held: ExitStack) -> None
 
 def _table(totals: Totals) -> str:
     lines = [f"{'calls':>12} {'total s':>12} {'mean ms':>12} {'errors':>8}  region"]
-    for name, region in sorted(totals.regions.items(), key=lambda item: -item[1].sum_ns):
-        mean_ms = region.sum_ns / region.count / 1e6
+    for name, region in sorted(by_name(totals.regions).items(), key=lambda item: -item[1].sum_ns):
+        mean_ms = region.sum_ns / max(region.count, 1) / 1e6
         shown = name if name.isprintable() else repr(name)
         lines.append(f"{region.count:12,} {region.sum_ns / 1e9:12.6f} {mean_ms:12.6f} {region.errors:8,}  {shown}")
     return "\n".join(lines)

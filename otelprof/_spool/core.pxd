@@ -1,15 +1,25 @@
 # Cython's view of spool.h and writer.h. `library` loads their functions, before any module that calls them.
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 
-from otelprof._spool.layout cimport CounterRecord, Counts, Header, Record, RegionEntry, RegionRecord, Slot
+from otelprof._spool.layout cimport (
+    CounterRecord, Counts, ExemplarEntry, Header, InstrumentEntry, Measured, Record, RegionEntry, RegionRecord, Slot,
+)
 from otelprof._spool.wire cimport Buffer
 
 cdef extern from "_spool/writer.h" nogil:
     ctypedef bint cbool "bool"
 
     ctypedef struct Table:
-        size_t stride
+        size_t stride, labels_offset
+
+    ctypedef struct Count:
+        int32_t bucket
+        uint32_t row
+        uint64_t count
+
+    enum:
+        FIXED_BUCKET, MAX_COUNTS, EXPONENT_OF_ONE, FRACTION_BITS, HAS_FAILED, WAS_UNFINISHED
 
     ctypedef struct Writer:
         SpoolMap* spool
@@ -22,7 +32,8 @@ cdef extern from "_spool/writer.h" nogil:
         Header* header
         uint32_t page_shift, page_limit
         uint64_t page_count
-        Table regions, counters, slots
+        Table regions, counters, slots, instruments
+        char* cells
         bint is_sealed
         void (*on_backlog)(void* drain) noexcept nogil
         cbool (*make_room)(void* drain) noexcept nogil
@@ -38,6 +49,7 @@ cdef extern from "_spool/writer.h" nogil:
 
     const uint64_t* otelprof_bucket_bounds
     const char* otelprof_overflow_name
+    const char* otelprof_overflow_labels
 
     int otelprof_create(SpoolMap*, int file, const char* folder, size_t buffer_bytes, uint32_t sinks)
     int otelprof_open(SpoolMap*, int file, const char* folder, const Header* checked)
@@ -49,8 +61,11 @@ cdef extern from "_spool/writer.h" nogil:
     uint32_t otelprof_add_thread_blob(SpoolMap*, const char* data, size_t size)
     const char* otelprof_blob(const SpoolMap*, uint64_t ref, size_t* size)
     const char* blob_at(const SpoolMap*, uint32_t ref, size_t* size)
-    int otelprof_find_region(SpoolMap*, const char* name, size_t size)
-    int otelprof_find_counter(SpoolMap*, const char* name, size_t size)
+    uint32_t otelprof_add_cells(SpoolMap*, size_t size)
+    const void* checked_cells(const SpoolMap*, uint64_t offset, uint64_t size)
+    int otelprof_find_name(SpoolMap*, Table*, const char* name, size_t size)
+    int otelprof_find_series(SpoolMap*, Table*, int named, const char* labels, size_t size, cbool* overflows)
+    uint32_t labels_of(const Table*, const void* entry)
     size_t entry_count(const Table*)
     void* entry_at(const Table*, size_t index)
     bint is_sealed(const SpoolMap*)
@@ -62,7 +77,9 @@ cdef extern from "_spool/writer.h" nogil:
 
     uint64_t otelprof_stream_end(const SpoolMap*)
     void otelprof_read_counts(const SpoolMap*, Counts*)
-    void otelprof_read_region(const SpoolMap*, size_t index, RegionEntry* copy)
+    size_t otelprof_read_durations(const SpoolMap*, const RegionEntry*, Count* counts)
+    size_t otelprof_read_instrument(const SpoolMap*, const InstrumentEntry*, Measured*, Count* counts)
+    bint otelprof_read_exemplar(const ExemplarEntry*, ExemplarEntry* copy)
     uint64_t otelprof_read_pair(const uint64_t* version, const void* pair, void* copy, size_t size)
     bint otelprof_has_finished(const SpoolMap*, const Slot*)
 
@@ -80,8 +97,14 @@ cdef extern from "_spool/writer.h" nogil:
     void note_alive(Writer*, uint64_t time)
     void close_slot(Writer*, Slot*)
     void add_to_totals(
-        Writer*, int index, const RegionRecord*, bint has_failed, bint is_kept, const Readings*, uint32_t totalled
+        Writer*, int index, const RegionRecord*, unsigned ending, bint is_kept, const Readings*, uint32_t totalled
     )
+
+    double in_seconds(uint64_t duration)
+    uint64_t bits_below(double value)
+    unsigned step_of(uint64_t bits)
+    uint64_t* fine_bucket(SpoolMap*, uint32_t* lists, double value, unsigned row)
+    void set_exemplar(ExemplarEntry*, const RegionRecord*, uint64_t value)
 
 cdef extern from * nogil:
     """

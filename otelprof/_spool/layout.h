@@ -1,6 +1,7 @@
 /* The bytes of a spool. It holds offsets, never pointers, so that another process can read it after its owner died.
  *
- *   Header | page table | RegionEntry[] | CounterEntry[] | Slot[] | blobs | pages of the ring | Stage[] | their bytes
+ *   Header | page table | RegionEntry[] | CounterEntry[] | Slot[] | blobs | pages of the ring |
+ *   Stage[] | their bytes | InstrumentEntry[] | cells
  *
  * Version 1 ends after the pages, and its structures end where they are marked. Version 2 may grow without a new
  * number, so long as zero means "none": in the spare words, at the header's end, and by areas after the last.
@@ -25,19 +26,36 @@
 enum {
     SPOOL_VERSION = 2,
     SPOOL_HEADER_BYTES = 4096,
-    MAX_NAMES = 2000, /* of regions, and of counters; entry 0 takes the rest */
-    MAX_OWN_ENTRIES = 4096, /* the copies of busy names' totals that writers keep for themselves */
+    MAX_NAMES = 2000, /* each, of regions, libraries' spans, counters and instruments */
+    MAX_NAME_SERIES = 2000, /* one name's sets of labels */
+    MAX_SERIES = 10000, /* one table's */
+    MAX_ENTRIES = 2 * (MAX_NAMES + 1) + MAX_SERIES, /* each name may have an overflow series too */
+    MAX_OWN_ENTRIES = 4096, /* the copies of busy series' totals that writers keep for themselves */
+    MAX_REGION_ENTRIES = MAX_ENTRIES + 2 * (MAX_NAMES + 1) + MAX_OWN_ENTRIES, /* with the libraries' spans */
     MAX_SLOTS = 65536,
     MAX_STAGES = 2048,
     BLOB_BYTES = 8388608,
     MAX_RECORD_BYTES = 16777216,
+    CELL_BYTES = 67108864,
     BUCKETS = 28,
+    FINE_SCALE = 4, /* an exponential bucket's bounds are 2**(2**-4), or 4.4%, apart */
+    STEPS = 1 << FINE_SCALE,
+    OCTAVE_LISTS = 32,
     PROBE_VALUES = 32,
     REASONS = 24,
     REASON_BYTES = 32,
     SLOT_NAME_BYTES = 127,
     STAGE_SHIFT = 48, /* a Slot's `end` has a stage's number, from 1, above its position; 0 is the ring */
 };
+
+/* Bytes that UTF-8 never has. A series' labels are (LABEL_MARK key VALUE_MARK value)*, and follow its name. */
+#define SPAN_MARK "\xfd" /* begins the name of a library's span */
+#define VALUE_MARK "\xfe"
+#define LABEL_MARK "\xff"
+
+enum { OVERFLOW_ENTRY, SPAN_OVERFLOW_ENTRY }; /* for the names past MAX_NAMES */
+
+enum { COMBINE_LAST, COMBINE_SUM, COMBINE_MIN, COMBINE_MAX }; /* a counter's values in several processes */
 
 enum { HELD_BY_OWNER = 1, HELD_BY_DRAINER }; /* Header.ring_lock */
 
@@ -52,6 +70,7 @@ enum {
     SPAN_RECORD = 3, /* SpanRecord, the scope's fields of a ScopeSpans, then a whole Span */
     FIELD_RECORD = 4, /* Record, then a top-level field of the file */
     SCOPED_RECORD = 5, /* as a region's, but `thread` is a blob of the scope's fields of a ScopeSpans */
+    ABANDONED_SLOT = 6, /* in a Slot alone: its process died with it open */
 };
 
 enum { /* Record.flags */
@@ -63,7 +82,7 @@ enum { /* Record.flags */
 };
 
 /* Header.troubles: native code cannot warn, so it leaves that to whoever drains it. */
-enum { EXTRA_END = 1, NESTED_TOO_DEEP = 2, TOO_MANY_NAMES = 4, NO_PERF_COUNTERS = 8 };
+enum { EXTRA_END = 1, NESTED_TOO_DEEP = 2, TOO_MANY_NAMES = 4, NO_PERF_COUNTERS = 8, TOO_MANY_SERIES = 16 };
 
 typedef struct Record {
     uint32_t size; /* the next record starts at the next multiple of 8 */
@@ -105,19 +124,34 @@ typedef struct Blob {
 
 typedef struct ExemplarEntry {
     uint64_t span_id; /* 0 while the rest is being written */
-    uint64_t trace_high, trace_low, time, duration;
+    uint64_t trace_high, trace_low, time;
+    uint64_t value; /* a duration; in an instrument's, the bits of a double */
 } ExemplarEntry;
+
+/* The exponential buckets between two powers of 2. It is made among the cells when a value first falls there.
+ *
+ * No octave has two of the fixed bounds of durations. So a duration is counted once, in the row of its fixed bucket's
+ * parity, and a reader makes both kinds of histogram from that: they agree whenever it reads.
+ */
+typedef struct Octave {
+    uint32_t exponent; /* as in a double */
+    uint32_t older; /* the next in its list */
+    uint64_t counts[2][STEPS];
+} Octave;
 
 /* A part of a series' totals. Readers add up the entries that have the same name and labels. */
 typedef struct RegionEntry {
     uint32_t name, probes_seen;
     uint64_t errors, sum;
-    uint64_t buckets[BUCKETS];
+    uint64_t buckets[BUCKETS]; /* from version 2, only of the durations that found no room for an Octave */
     ExemplarEntry exemplars[BUCKETS];
     uint64_t probes[PROBE_VALUES];
     /* Version 1 ends here. */
     uint32_t lock; /* of the entry that all writers share */
-    uint32_t spare[9]; /* for its labels' blob, and the place of finer buckets */
+    uint32_t labels;
+    uint64_t unfinished;
+    uint32_t octaves[OCTAVE_LISTS]; /* by exponent, modulo their number */
+    uint32_t spare[6];
 } RegionEntry;
 
 typedef struct CounterEntry {
@@ -125,8 +159,29 @@ typedef struct CounterEntry {
     uint64_t updates; /* sample[updates % 2] is whole */
     CounterRecord sample[2];
     /* Version 1 ends here. */
-    uint32_t spare[12]; /* for its labels' blob, its unit and how values combine */
+    uint32_t labels, combine;
+    uint32_t spare[10];
 } CounterEntry;
+
+/* What an instrument has been given so far. */
+typedef struct Measured {
+    int64_t integers; /* the sum of those, or a gauge's value */
+    double reals, least, greatest;
+    uint64_t time; /* when a gauge was set */
+    uint32_t has_reals;
+    uint32_t cell; /* a histogram's latest bucket, which gets its count only after this is published */
+    uint64_t cell_count;
+} Measured;
+
+/* A series of one of the application's instruments. Its name describes the instrument, and its values are JSON. */
+typedef struct InstrumentEntry {
+    uint32_t name, lock, labels;
+    uint32_t buckets; /* the cells of `bucket_count` counts, then of as many exemplars; only a histogram counts */
+    uint32_t bucket_count, spare;
+    uint64_t updates; /* measured[updates % 2] is whole */
+    Measured measured[2];
+    uint32_t octaves[OCTAVE_LISTS];
+} InstrumentEntry;
 
 typedef struct Counts {
     uint64_t recorded[SINKS], sampled_out, under_threshold;
@@ -185,6 +240,10 @@ typedef struct Header {
     uint64_t overflowed[SINKS], samples_overflowed; /* there was no room, and nobody made any */
     uint64_t cursors[SINKS]; /* as last committed; the pages before all of them can be used again */
     uint32_t ring_lock; /* keeps those two processes from moving staged records at once */
+    uint32_t has_ended; /* its process has stopped recording, or has died */
+    uint32_t counts_spans; /* libraries' spans have totals too */
+    uint32_t carried; /* a blob of the instruments' totals from before the session */
+    uint64_t instruments, cell_bytes;
 } Header;
 
 _Static_assert(sizeof(RegionRecord) == 64 && sizeof(Header) <= SPOOL_HEADER_BYTES, "");

@@ -8,13 +8,18 @@ cdef extern from "_spool/layout.h" nogil:
     uint64_t add_shared(void*, int64_t)
 
     const uint64_t SPOOL_MAGIC
+    const char* SPAN_MARK
+    const char* VALUE_MARK
+    const char* LABEL_MARK
     enum:
+        MAX_NAME_SERIES, MAX_SERIES, FINE_SCALE, STEPS, OVERFLOW_ENTRY, SPAN_OVERFLOW_ENTRY
+        COMBINE_LAST, COMBINE_SUM, COMBINE_MIN, COMBINE_MAX
         SPOOL_VERSION, MAX_NAMES, MAX_RECORD_BYTES, BUCKETS, PROBE_VALUES, REASONS, REASON_BYTES, SLOT_NAME_BYTES
         FILE_SINK, OTLP_SINK, PROCESSOR_SINK, SINKS
         BUFFER_FULL, TOO_LARGE, WRITE_FAILED, OUTPUT_DELETED, OTHER
-        REGION_RECORD, COUNTER_RECORD, SPAN_RECORD, FIELD_RECORD, SCOPED_RECORD
-        SPAN_KIND_SHIFT, REMOTE_PARENT, INTEGER_VALUE, HAS_RANDOM_TRACE_ID
-        EXTRA_END, NESTED_TOO_DEEP, TOO_MANY_NAMES, NO_PERF_COUNTERS
+        REGION_RECORD, COUNTER_RECORD, SPAN_RECORD, FIELD_RECORD, SCOPED_RECORD, ABANDONED_SLOT
+        SKIP_SINKS, SPAN_KIND_SHIFT, REMOTE_PARENT, INTEGER_VALUE, HAS_RANDOM_TRACE_ID
+        EXTRA_END, NESTED_TOO_DEEP, TOO_MANY_NAMES, NO_PERF_COUNTERS, TOO_MANY_SERIES
 
     ctypedef struct Record:
         uint32_t size
@@ -42,19 +47,30 @@ cdef extern from "_spool/layout.h" nogil:
         uint32_t scope, thread_id
 
     ctypedef struct ExemplarEntry:
-        uint64_t span_id, trace_high, trace_low, time, duration
+        uint64_t span_id, trace_high, trace_low, time, value
 
     ctypedef struct RegionEntry:
         uint32_t name, probes_seen
-        uint64_t errors, sum
-        uint64_t* buckets
+        uint64_t errors, sum, unfinished
         ExemplarEntry* exemplars
         uint64_t* probes
 
     ctypedef struct CounterEntry:
-        uint32_t name
+        uint32_t name, combine
         uint64_t updates
         CounterRecord sample[2]
+
+    ctypedef struct Measured:
+        int64_t integers
+        double reals, least, greatest
+        uint64_t time, cell_count
+        uint32_t has_reals, cell
+
+    ctypedef struct InstrumentEntry:
+        uint32_t name, lock, buckets, bucket_count
+        uint64_t updates
+        Measured measured[2]
+        uint32_t* octaves
 
     ctypedef struct Counts:
         uint64_t* recorded
@@ -75,6 +91,7 @@ cdef extern from "_spool/layout.h" nogil:
     ctypedef struct Header:
         uint64_t magic, head, pages, last_seen, flush_requests, superseded, untracked, samples_overflowed
         uint32_t version, sinks, page_shift, page_limit, resource, probe_names, paused, troubles, identity, wants_room
+        uint32_t has_ended, counts_spans, carried
         int64_t epoch_offset
         Sink* sink
         char** reasons

@@ -1,16 +1,16 @@
-"""Reading a spool's tables, while its owner writes them or after it died."""
+"""Reading a spool's counts and open regions, while its owner writes them or after it died."""
 
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from otelprof._spool.core cimport (
     WRITTEN, Outcome, Writer, entry_at, entry_count, otelprof_count_lost, otelprof_has_finished,
-    otelprof_read_counts, otelprof_read_pair, otelprof_read_region, otelprof_repair, otelprof_stream_end,
+    otelprof_read_counts, otelprof_read_pair, otelprof_repair, otelprof_stream_end,
 )
 from otelprof._spool.layout cimport (
-    BUCKETS, BUFFER_FULL, INTEGER_VALUE, PROBE_VALUES, REASON_BYTES, REASONS, REGION_RECORD, SINKS, SLOT_NAME_BYTES,
-    SCOPED_RECORD, TOO_LARGE, CounterEntry, CounterRecord, Counts, ExemplarEntry, Header, Progress, Record, RegionEntry,
-    RegionRecord, Sink, Slot, aligned, record_check, slot_check,
+    ABANDONED_SLOT, BUFFER_FULL, REASON_BYTES, REASONS, REGION_RECORD, SCOPED_RECORD, SINKS, SKIP_SINKS,
+    SLOT_NAME_BYTES, TOO_LARGE, Counts, Header, Progress, Record, RegionRecord, Sink, Slot, aligned, record_check,
+    slot_check,
 )
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
@@ -18,53 +18,6 @@ from otelprof._spool.wire cimport (
     INT_VALUE, SPAN_NAME, Buffer, buffer_free, buffer_init, put_bytes, put_number_attribute, put_raw, put_unfinished,
     take_bytes,
 )
-
-
-def read_regions(Spool spool not None):
-    """(name, buckets, sum, errors, exemplars by bucket, probe totals by name) for each entry that has ended a region.
-
-    A busy name has several entries.
-    """
-    cdef RegionEntry entry
-    cdef ExemplarEntry* exemplar
-    cdef int bucket
-    probe_names = (spool.blob_bytes(spool.header.probe_names) or b"").decode().splitlines()[:PROBE_VALUES]
-    regions = []
-    for index in range(entry_count(&spool.map.regions)):
-        otelprof_read_region(&spool.map, index, &entry)
-        name = spool.blob_bytes(entry.name)
-        buckets = [entry.buckets[bucket] for bucket in range(BUCKETS)]
-        if name is None or not any(buckets):
-            continue
-        exemplars = {}
-        for bucket in range(BUCKETS):
-            exemplar = &entry.exemplars[bucket]
-            if exemplar.span_id:
-                trace_id = <object>exemplar.trace_high << 64 | exemplar.trace_low
-                exemplars[bucket] = (exemplar.time, exemplar.duration, trace_id, exemplar.span_id)
-        probes = {}
-        for bit, probe in enumerate(probe_names):
-            if entry.probes_seen >> <int>bit & 1:
-                probes[probe.removeprefix("perf.")] = entry.probes[<int>bit]
-        regions.append((name.decode(), buckets, entry.sum, entry.errors, exemplars, probes))
-    return regions
-
-
-def read_counters(Spool spool not None):
-    """(name, time, value) of each counter's latest sample."""
-    cdef CounterEntry* entry
-    cdef CounterRecord sample
-    counters = []
-    for index in range(entry_count(&spool.map.counters)):
-        entry = <CounterEntry*>entry_at(&spool.map.counters, index)
-        name = spool.blob_bytes(entry.name)
-        if name is None or not otelprof_read_pair(&entry.updates, entry.sample, &sample, sizeof(sample)):
-            continue
-        if sample.record.flags & INTEGER_VALUE:
-            counters.append((name.decode(), sample.time, <int64_t>sample.bits))
-        else:
-            counters.append((name.decode(), sample.time, (<double*>&sample.bits)[0]))
-    return counters
 
 
 def read_sinks(Spool spool not None):
@@ -128,6 +81,10 @@ cdef bint _as_unfinished(Spool spool, Slot* slot, uint64_t end, Buffer* out) noe
     return True
 
 
+cdef inline bint _is_sampled(const Slot* slot) noexcept:
+    return slot.region.record.flags & SKIP_SINKS != SKIP_SINKS
+
+
 def end_open_slots(Ring ring not None):
     """Puts into the ring what a dead process had staged, and the regions that it left open.
 
@@ -143,23 +100,26 @@ def end_open_slots(Ring ring not None):
     memset(&writer, 0, sizeof(writer))
     writer.spool = &spool.map
     buffer_init(&record)
+    spool.header.has_ended = True
     otelprof_repair(&spool.map)
     otelprof_read_counts(&spool.map, &counts)
     ring.gather()
     for index in range(entry_count(&spool.map.slots)):
         slot = <Slot*>entry_at(&spool.map.slots, index)
-        if _as_unfinished(spool, slot, counts.last_seen, &record):
+        if not _as_unfinished(spool, slot, counts.last_seen, &record):
+            continue
+        if _is_sampled(slot):
             outcome = ring.append(&writer, <Record*>record.data, fixed, record.data + fixed, record.size - fixed, slot)
             if outcome != WRITTEN:
                 otelprof_count_lost(&spool.map, <Record*>record.data, outcome)
-            slot.region.record.kind = 0
+        slot.region.record.kind = ABANDONED_SLOT
     for index in range(SINKS):
         spool.header.sink[index].recorded += min(spool.header.untracked, <uint64_t>1 << 32)
     spool.header.untracked = 0
     buffer_free(&record)
 
 
-def open_records(Spool spool not None):
+def open_records(Spool spool not None, bint unsampled_too=False):
     """Records for the open regions, as unfinished, leaving them open. Their owner may be at work meanwhile."""
     cdef Buffer record, records
     cdef Counts counts
@@ -171,8 +131,9 @@ def open_records(Spool spool not None):
     otelprof_read_counts(&spool.map, &counts)
     for index in range(entry_count(&spool.map.slots)):
         memcpy(&slot, entry_at(&spool.map.slots, index), spool.map.slots.stride)
-        if _as_unfinished(spool, &slot, counts.last_seen, &record):
+        if (unsampled_too or _is_sampled(&slot)) and _as_unfinished(spool, &slot, counts.last_seen, &record):
             made = <Record*>record.data
+            made.flags &= ~SKIP_SINKS if unsampled_too else -1
             made.check = record_check(made, fixed, record.data + fixed, record.size - fixed)
             put_raw(&records, record.data, record.size)
             put_raw(&records, &padding, aligned(record.size) - record.size)

@@ -1,7 +1,7 @@
 /* Reading what writers change, with no lock. A spool may be another process's, and may be damaged. */
 #include "spool.h"
 
-enum { READINGS = 4 };
+enum { READINGS = 4, INSTRUMENT_READINGS = 200 };
 
 uint64_t otelprof_stream_end(const SpoolMap *spool) {
     uint64_t head, end, readings = 0;
@@ -41,12 +41,66 @@ static void copy_words(void *copy, const void *source, size_t size) {
     }
 }
 
-void otelprof_read_region(const SpoolMap *spool, size_t index, RegionEntry *copy) {
-    const RegionEntry *entry = entry_at(&spool->regions, index);
-    copy_words(copy, entry, offsetof(RegionEntry, lock));
-    for (int bucket = 0; bucket < BUCKETS; bucket++)
-        if (copy->exemplars[bucket].span_id != load_acquire(&entry->exemplars[bucket].span_id))
-            copy->exemplars[bucket].span_id = 0;
+/* A count that was published with `measured`, if that is given, stands even before its cell has it. */
+static uint64_t read_cell(const SpoolMap *spool, const uint64_t *cell, const Measured *measured) {
+    uint64_t count = load_acquire(cell);
+    bool is_latest = measured && (const char *)cell == spool->cells + measured->cell;
+    return is_latest && measured->cell_count > count ? measured->cell_count : count;
+}
+
+static Count *read_fixed(const SpoolMap *spool, const uint64_t *cells, size_t size, const Measured *measured,
+                         Count *out) {
+    for (size_t bucket = 0; bucket < size; bucket++) {
+        *out = (Count){bucket, FIXED_BUCKET, read_cell(spool, &cells[bucket], measured)};
+        out += out->count != 0;
+    }
+    return out;
+}
+
+static Count *read_octaves(const SpoolMap *spool, const uint32_t *lists, const Measured *measured, Count *out,
+                           const Count *end) {
+    for (int list = 0; list < OCTAVE_LISTS; list++) {
+        const Octave *octave;
+        for (uint32_t at = load_acquire(&lists[list]);
+             (octave = checked_cells(spool, at, sizeof *octave)) && out + 2 * STEPS <= end;
+             at = octave->older < at ? octave->older : 0) {
+            for (uint32_t row = 0; row < 2; row++) {
+                for (int step = 0; step < STEPS; step++) {
+                    int bucket = ((int)(octave->exponent % 2048) - EXPONENT_OF_ONE) * STEPS + step;
+                    *out = (Count){bucket, row, read_cell(spool, &octave->counts[row][step], measured)};
+                    out += out->count != 0;
+                }
+            }
+        }
+    }
+    return out;
+}
+
+size_t otelprof_read_durations(const SpoolMap *spool, const RegionEntry *entry, Count *counts) {
+    Count *out = read_fixed(spool, entry->buckets, BUCKETS, NULL, counts);
+    if (spool->regions.labels_offset)
+        out = read_octaves(spool, entry->octaves, NULL, out, counts + MAX_COUNTS);
+    return out - counts;
+}
+
+/* Against a writer that never pauses it gives up, and the sum may then lack the latest values that were counted. */
+size_t otelprof_read_instrument(const SpoolMap *spool, const InstrumentEntry *entry, Measured *measured,
+                                Count *counts) {
+    uint32_t offset = load_acquire(&entry->buckets), size = load_relaxed(&entry->bucket_count);
+    const uint64_t *fixed = size <= MAX_COUNTS ? checked_cells(spool, offset, size * sizeof(uint64_t)) : NULL;
+    for (int readings = 1;; readings++) {
+        uint64_t seen = otelprof_read_pair(&entry->updates, entry->measured, measured, sizeof *measured);
+        Count *out = read_fixed(spool, fixed, fixed ? size : 0, measured, counts);
+        if (size == 1)
+            out = read_octaves(spool, entry->octaves, measured, out, counts + MAX_COUNTS);
+        if (!measured->cell || load_acquire(&entry->updates) == seen || readings == INSTRUMENT_READINGS)
+            return out - counts;
+    }
+}
+
+bool otelprof_read_exemplar(const ExemplarEntry *exemplar, ExemplarEntry *copy) {
+    copy_words(copy, exemplar, sizeof *copy);
+    return copy->span_id && copy->span_id == load_acquire(&exemplar->span_id);
 }
 
 uint64_t otelprof_read_pair(const uint64_t *version, const void *pair, void *copy, size_t size) {

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -13,8 +14,6 @@
 #include "writer.h"
 
 enum { AREA_ALIGNMENT = 16384, SMALLEST_PAGE = 4096, ENOUGH_LEFT_FREE = 256 << 20, THREAD_BLOB_BYTES = 256 << 10 };
-
-const char otelprof_overflow_name[] = "_overflow";
 
 /* Upper bounds in nanoseconds, inclusive: 1, 2.5 and 5 in each decade from 1 us to 500 s. The last takes the rest. */
 #define DECADE(ns) ns##ULL, ns##ULL * 5 / 2, ns##ULL * 5
@@ -30,7 +29,8 @@ static char *place(SpoolMap *spool, size_t size) {
 }
 
 static Table place_table(SpoolMap *spool, size_t stride, size_t limit, size_t count_offset) {
-    return (Table){place(spool, stride * limit), stride, limit, (uint64_t *)((uintptr_t)spool->header + count_offset)};
+    uint64_t *count = (uint64_t *)((uintptr_t)spool->header + count_offset);
+    return (Table){.entries = place(spool, stride * limit), .stride = stride, .limit = limit, .count = count};
 }
 
 /* With no header yet, this only finds the size. */
@@ -41,9 +41,9 @@ static void lay_out(SpoolMap *spool, uint32_t version) {
     spool->page_table = (uint32_t *)((uintptr_t)spool->header + SPOOL_HEADER_BYTES);
     place(spool, SPOOL_HEADER_BYTES + spool->page_count * sizeof(uint32_t));
     spool->regions = place_table(spool, is_first ? offsetof(RegionEntry, lock) : sizeof(RegionEntry),
-                                 MAX_NAMES + 1 + (is_first ? 0 : MAX_OWN_ENTRIES), offsetof(Header, regions));
-    spool->counters = place_table(spool, is_first ? offsetof(CounterEntry, spare) : sizeof(CounterEntry),
-                                  MAX_NAMES + 1, offsetof(Header, counters));
+                                 is_first ? MAX_NAMES + 1 : MAX_REGION_ENTRIES, offsetof(Header, regions));
+    spool->counters = place_table(spool, is_first ? offsetof(CounterEntry, labels) : sizeof(CounterEntry),
+                                  is_first ? MAX_NAMES + 1 : MAX_ENTRIES, offsetof(Header, counters));
     spool->slots = place_table(spool, is_first ? offsetof(Slot, scope) : sizeof(Slot), MAX_SLOTS,
                                offsetof(Header, slots));
     spool->blobs = place(spool, BLOB_BYTES);
@@ -51,6 +51,15 @@ static void lay_out(SpoolMap *spool, uint32_t version) {
     spool->stages = place_table(spool, sizeof(Stage), is_first ? 0 : MAX_STAGES, offsetof(Header, stages));
     spool->stage_bytes = 1 << (spool->page_shift - 2);
     spool->staged = place(spool, spool->stages.limit * spool->stage_bytes);
+    if (is_first) {
+        spool->instruments.count = spool->stages.count; /* with a limit of 0 */
+        return;
+    }
+    spool->instruments = place_table(spool, sizeof(InstrumentEntry), MAX_ENTRIES, offsetof(Header, instruments));
+    spool->cells = place(spool, CELL_BYTES);
+    spool->regions.labels_offset = offsetof(RegionEntry, labels);
+    spool->counters.labels_offset = offsetof(CounterEntry, labels);
+    spool->instruments.labels_offset = offsetof(InstrumentEntry, labels);
 }
 
 static int map(SpoolMap *spool, int file, const char *folder, uint32_t version) {
@@ -80,20 +89,28 @@ int otelprof_create(SpoolMap *spool, int file, const char *folder, size_t buffer
     int error = map(spool, file, folder, SPOOL_VERSION);
     if (error)
         return error;
-    if (!(spool->free_slots = malloc(MAX_SLOTS * sizeof(uint32_t))))
+    Index *indexes = spool->regions.index = calloc(3, sizeof(Index));
+    if (!indexes || !(spool->free_slots = malloc(MAX_SLOTS * sizeof(uint32_t))))
         return ENOMEM;
+    spool->counters.index = indexes + 1;
+    spool->instruments.index = indexes + 2;
     Header *header = spool->header;
     if (!otelprof_reserve((char *)header, spool->regions.entries - (char *)header) ||
-        !otelprof_reserve(spool->pages, 2 << spool->page_shift) || !otelprof_reserve(spool->blobs, 1))
+        !otelprof_reserve(spool->pages, 2 << spool->page_shift) || !otelprof_reserve(spool->blobs, 1) ||
+        !otelprof_reserve(spool->cells, 1))
         return ENOSPC;
     header->version = SPOOL_VERSION;
     header->sinks = sinks;
     header->page_shift = spool->page_shift;
     header->page_limit = spool->page_limit;
     header->blob_bytes = 8; /* so that no blob is at 0 */
-    size_t size = strlen(otelprof_overflow_name);
-    if (otelprof_find_region(spool, otelprof_overflow_name, size) ||
-        otelprof_find_counter(spool, otelprof_overflow_name, size))
+    header->cell_bytes = CACHE_LINE;
+    ((Octave *)spool->cells)->exponent = UINT32_MAX; /* what an empty list leads to */
+    char span_overflow[32];
+    size_t size = snprintf(span_overflow, sizeof span_overflow, SPAN_MARK "%s", otelprof_overflow_name) - 1;
+    if (otelprof_find_name(spool, &spool->regions, otelprof_overflow_name, size) != OVERFLOW_ENTRY ||
+        otelprof_find_name(spool, &spool->regions, span_overflow, size + 1) != SPAN_OVERFLOW_ENTRY ||
+        otelprof_find_name(spool, &spool->counters, otelprof_overflow_name, size) != OVERFLOW_ENTRY)
         return ENOSPC;
     store_release(&header->magic, SPOOL_MAGIC);
     return 0;
@@ -118,6 +135,7 @@ void otelprof_close(SpoolMap *spool) {
         older = writer->older;
         free(writer);
     }
+    free(spool->regions.index);
     free(spool->free_slots);
     free(spool->folder);
 }
@@ -142,7 +160,7 @@ bool otelprof_reserve(char *start, size_t size) {
     return true;
 }
 
-static uint32_t add_blob(SpoolMap *spool, const char *data, size_t size, size_t limit) {
+uint32_t otelprof_add_blob_locked(SpoolMap *spool, const char *data, size_t size, size_t limit) {
     uint64_t ref = spool->header->blob_bytes, end = aligned(ref + sizeof(Blob) + size);
     if (end > limit || !otelprof_reserve(spool->blobs + ref, end - ref))
         return 0;
@@ -157,7 +175,7 @@ static uint32_t add_blob_within(SpoolMap *spool, const char *data, size_t size, 
     if (is_sealed(spool))
         return 0;
     pthread_mutex_lock(&spool->mutex);
-    uint32_t ref = add_blob(spool, data, size, limit);
+    uint32_t ref = otelprof_add_blob_locked(spool, data, size, limit);
     pthread_mutex_unlock(&spool->mutex);
     return ref;
 }
@@ -191,41 +209,14 @@ const char *otelprof_blob(const SpoolMap *spool, uint64_t ref, size_t *size) {
     return (const char *)(blob + 1);
 }
 
-/* Every kind of entry that has a name begins with it. */
-int otelprof_add_entry(Table *table, uint32_t name) {
-    uint64_t index = *table->count;
-    if (index >= table->limit || !otelprof_reserve(entry_at(table, index), table->stride))
-        return -1;
-    memcpy(entry_at(table, index), &name, sizeof name);
-    store_release(table->count, index + 1);
-    return index;
-}
-
-static int find_entry(SpoolMap *spool, Table *table, NameIndex *names, const char *name, size_t size) {
+uint32_t otelprof_add_cells(SpoolMap *spool, size_t size) {
     if (is_sealed(spool))
         return 0;
-    int index;
-    size_t place = digest(fold(size, name, size)) % NAME_INDEX_SIZE, known_size;
     pthread_mutex_lock(&spool->mutex);
-    while ((index = names->entries[place] - 1) >= 0) {
-        const char *known = otelprof_blob(spool, *(uint32_t *)entry_at(table, index), &known_size);
-        if (known_size == size && memcmp(known, name, size) == 0)
-            break;
-        place = (place + 1) % NAME_INDEX_SIZE;
-    }
-    uint32_t blob = index < 0 && names->count <= MAX_NAMES ? add_blob(spool, name, size, BLOB_BYTES) : 0;
-    if (blob && (index = otelprof_add_entry(table, blob)) >= 0) {
-        names->entries[place] = index + 1;
-        names->count++;
-    }
+    uint64_t start = spool->header->cell_bytes, end = start + (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    bool has_room = end <= CELL_BYTES && otelprof_reserve(spool->cells + start, end - start);
+    if (has_room)
+        store_release(&spool->header->cell_bytes, end);
     pthread_mutex_unlock(&spool->mutex);
-    return index;
-}
-
-int otelprof_find_region(SpoolMap *spool, const char *name, size_t size) {
-    return find_entry(spool, &spool->regions, &spool->region_names, name, size);
-}
-
-int otelprof_find_counter(SpoolMap *spool, const char *name, size_t size) {
-    return find_entry(spool, &spool->counters, &spool->counter_names, name, size);
+    return has_room ? start : 0;
 }

@@ -8,19 +8,31 @@
 
 #pragma GCC visibility push(default)
 
-enum { NAME_INDEX_SIZE = 4096 };
+enum { INDEX_SIZE = 32768 };
+
+/* Finds a table's entry by its name and labels. */
+typedef struct Index {
+    uint16_t entries[INDEX_SIZE]; /* an entry's number plus 1 */
+    uint16_t series_of[MAX_REGION_ENTRIES]; /* by the entry of a name alone */
+    uint32_t names, span_names, series;
+} Index;
 
 typedef struct Table {
     char *entries;
     size_t stride, limit;
     uint64_t *count;
+    size_t labels_offset; /* in an entry; 0 if it has none */
+    Index *index; /* the owner's */
 } Table;
 
-/* Finds a table's entry by its name. */
-typedef struct NameIndex {
-    uint16_t entries[NAME_INDEX_SIZE]; /* an entry's number plus 1 */
-    uint32_t count;
-} NameIndex;
+/* One bucket that is not empty. */
+typedef struct Count {
+    int32_t bucket; /* an exponential one's index, as in OpenTelemetry */
+    uint32_t row; /* of its Octave, or FIXED_BUCKET */
+    uint64_t count;
+} Count;
+
+enum { FIXED_BUCKET = 2, MAX_COUNTS = 2 * STEPS * 2048 + 1, EXPONENT_OF_ONE = 1023 };
 
 /* One process's view of a spool. All that it has from the header was checked when it was mapped. */
 typedef struct SpoolMap {
@@ -29,8 +41,8 @@ typedef struct SpoolMap {
     uint32_t page_shift, page_limit;
     uint64_t page_count;
     uint32_t *page_table;
-    Table regions, counters, slots, stages;
-    char *blobs, *pages, *staged;
+    Table regions, counters, slots, stages, instruments;
+    char *blobs, *pages, *staged, *cells;
     size_t stage_bytes;
     char *folder; /* on the spool's file system, which must not be filled; NULL for anonymous memory */
     bool is_foreign;
@@ -43,8 +55,7 @@ typedef struct SpoolMap {
 
     pthread_mutex_t mutex; /* guards the ring's head, every table's growth, and all below */
     bool is_lock_stalled, is_drain_stalled; /* the other process was waited for in vain, and is not again */
-    NameIndex region_names, counter_names;
-    uint32_t *free_slots, free_slot_count;
+    uint32_t *free_slots, free_slot_count, own_entries;
     size_t thread_blob_bytes;
     struct Writer *writers, *idle_writers;
 } SpoolMap;
@@ -65,11 +76,17 @@ uint32_t otelprof_add_site_blob(SpoolMap *spool, const char *data, size_t size);
 uint32_t otelprof_add_thread_blob(SpoolMap *spool, const char *data, size_t size);
 /* NULL if it is damaged. Reference 0 is empty. */
 const char *otelprof_blob(const SpoolMap *spool, uint64_t ref, size_t *size);
-/* The number of the name's entry, which is added if need be; -1 if there is no room. */
-int otelprof_find_region(SpoolMap *spool, const char *name, size_t size);
-int otelprof_find_counter(SpoolMap *spool, const char *name, size_t size);
-/* Under the mutex. Returns the entry's number, or -1. */
-int otelprof_add_entry(Table *table, uint32_t name);
+/* Under the mutex. */
+uint32_t otelprof_add_blob_locked(SpoolMap *spool, const char *data, size_t size, size_t limit);
+/* Zeroed memory that begins a cache line. Returns its offset among the cells, or 0 if there is no room. */
+uint32_t otelprof_add_cells(SpoolMap *spool, size_t size);
+
+/* series.c. Each returns an entry's number, or -1 if there is no room. */
+int otelprof_add_entry(Table *table, uint32_t name, uint32_t labels); /* under the mutex */
+/* The entry of a name alone, which is added if need be. */
+int otelprof_find_name(SpoolMap *spool, Table *table, const char *name, size_t size);
+/* The entry with that one's name and these labels. Past a limit, it is the name's overflow series. */
+int otelprof_find_series(SpoolMap *spool, Table *table, int named, const char *labels, size_t size, bool *overflows);
 
 /* ring.c */
 Outcome otelprof_append_to_ring(SpoolMap *spool, struct Writer *writer, const Record *record, size_t fixed,
@@ -86,13 +103,17 @@ void otelprof_copy_out(const SpoolMap *spool, uint64_t position, char *data, siz
 /* Where the ring's head will be once all that is staged has been moved. */
 uint64_t otelprof_stream_end(const SpoolMap *spool);
 void otelprof_read_counts(const SpoolMap *spool, Counts *counts);
-void otelprof_read_region(const SpoolMap *spool, size_t index, RegionEntry *copy);
+/* These two fill `counts`, which has room for MAX_COUNTS, and return how many there are. */
+size_t otelprof_read_durations(const SpoolMap *spool, const RegionEntry *entry, Count *counts);
+size_t otelprof_read_instrument(const SpoolMap *spool, const InstrumentEntry *entry, Measured *measured, Count *counts);
+/* Returns whether it is whole. */
+bool otelprof_read_exemplar(const ExemplarEntry *exemplar, ExemplarEntry *copy);
 /* Copies the current half of a double buffer, and returns its version. */
 uint64_t otelprof_read_pair(const uint64_t *version, const void *pair, void *copy, size_t size);
 bool otelprof_has_finished(const SpoolMap *spool, const Slot *slot);
 
 extern const uint64_t otelprof_bucket_bounds[BUCKETS];
-extern const char otelprof_overflow_name[];
+extern const char otelprof_overflow_name[], otelprof_overflow_labels[];
 
 #pragma GCC visibility pop
 
@@ -124,6 +145,18 @@ static inline size_t entry_count(const Table *table) {
 
 static inline void *entry_at(const Table *table, size_t index) {
     return table->entries + index * table->stride;
+}
+
+static inline uint32_t labels_of(const Table *table, const void *entry) {
+    return table->labels_offset ? *(const uint32_t *)((const char *)entry + table->labels_offset) : 0;
+}
+
+/* The cells at an offset that may be damaged, or NULL. */
+static inline const void *checked_cells(const SpoolMap *spool, uint64_t offset, uint64_t size) {
+    return offset && offset % 8 == 0 && offset + size <= load_acquire(&spool->header->cell_bytes) &&
+                   offset + size <= CELL_BYTES
+               ? spool->cells + offset
+               : NULL;
 }
 
 static inline bool is_sealed(const SpoolMap *spool) {

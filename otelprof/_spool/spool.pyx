@@ -9,11 +9,12 @@ from posix.unistd cimport pread
 
 from otelprof._guest.descriptors cimport Descriptor
 from otelprof._spool.core cimport (
-    otelprof_add_blob, otelprof_blank, otelprof_blob, otelprof_close, otelprof_create, otelprof_has_space_to_spare,
-    otelprof_open,
+    otelprof_add_blob, otelprof_add_site_blob, otelprof_blank, otelprof_blob, otelprof_close, otelprof_create,
+    otelprof_has_space_to_spare, otelprof_open,
 )
 from otelprof._spool.layout cimport (
-    EXTRA_END, NESTED_TOO_DEEP, NO_PERF_COUNTERS, SINKS, SPOOL_MAGIC, SPOOL_VERSION, TOO_MANY_NAMES, Header,
+    EXTRA_END, NESTED_TOO_DEEP, NO_PERF_COUNTERS, SINKS, SPOOL_MAGIC, SPOOL_VERSION, TOO_MANY_NAMES, TOO_MANY_SERIES,
+    Header,
 )
 
 cdef extern from *:
@@ -26,6 +27,7 @@ cdef dict TROUBLES = {
     EXTRA_END: "extra_end",
     NESTED_TOO_DEEP: "nested_too_deep",
     TOO_MANY_NAMES: "too_many_names",
+    TOO_MANY_SERIES: "too_many_series",
     NO_PERF_COUNTERS: "no_perf_counters",
 }
 
@@ -121,6 +123,21 @@ cdef class Spool:
     def last_seen(self):
         """The time of its drain's latest heartbeat."""
         return self.header.last_seen
+
+    @property
+    def has_ended(self):
+        """Whether its owner has stopped recording, or was found dead."""
+        return self.header.has_ended != 0
+
+    @property
+    def carried(self):
+        """What `carry` was given, or None."""
+        return self.blob_bytes(self.header.carried)
+
+    def carry(self, bytes totals not None):
+        """Keeps the instruments' totals from before the session. Returns whether there was room."""
+        self.header.carried = otelprof_add_site_blob(&self.map, totals, len(totals))
+        return self.header.carried != 0
 
     def take_troubles(self):
         """Returns the names of what native code has met with since the last call."""

@@ -16,7 +16,7 @@ static void add_stage(Writer *writer) {
     char *bytes = spool->staged + index * spool->stage_bytes;
     if (index == spool->stages.limit || (index && !otelprof_has_space_to_spare(spool->folder, spool->stage_bytes)))
         return;
-    if (otelprof_reserve(bytes, spool->stage_bytes) && otelprof_add_entry(&spool->stages, 0) >= 0) {
+    if (otelprof_reserve(bytes, spool->stage_bytes) && otelprof_add_entry(&spool->stages, 0, 0) >= 0) {
         writer->stage = entry_at(&spool->stages, index);
         writer->stage_tag = (uint64_t)(index + 1) << STAGE_SHIFT;
         writer->next_byte = bytes;
@@ -66,6 +66,8 @@ void otelprof_give_back(Writer *writer) {
 void otelprof_seal(SpoolMap *spool) {
     if (__atomic_exchange_n(&spool->is_sealed, true, __ATOMIC_SEQ_CST))
         return;
+    if (!spool->is_foreign)
+        store_release(&spool->header->has_ended, true);
     for (Writer *writer = load_acquire(&spool->writers); writer; writer = writer->older) {
         spin_lock(&writer->lock);
         spin_unlock(&writer->lock);
@@ -85,7 +87,7 @@ void otelprof_wait_for_lock(uint32_t *lock) {
 Slot *otelprof_take_slot(SpoolMap *spool) {
     pthread_mutex_lock(&spool->mutex);
     int index = spool->free_slot_count ? (int)spool->free_slots[--spool->free_slot_count]
-                                       : otelprof_add_entry(&spool->slots, 0);
+                                       : otelprof_add_entry(&spool->slots, 0, 0);
     spool->header->untracked += index < 0;
     pthread_mutex_unlock(&spool->mutex);
     return index < 0 ? NULL : entry_at(&spool->slots, index);
@@ -105,8 +107,9 @@ RegionEntry *otelprof_lock_shared_entry(Writer *writer, int index) {
     RegionEntry *shared = entry_at(&spool->regions, index);
     if (++writer->uses[index] == BUSY_USES) {
         pthread_mutex_lock(&spool->mutex);
-        bool has_room = entry_count(&spool->regions) - spool->region_names.count < MAX_OWN_ENTRIES;
-        int own = has_room ? otelprof_add_entry(&spool->regions, shared->name) : -1;
+        bool has_room = spool->own_entries < MAX_OWN_ENTRIES;
+        int own = has_room ? otelprof_add_entry(&spool->regions, shared->name, shared->labels) : -1;
+        spool->own_entries += own >= 0;
         pthread_mutex_unlock(&spool->mutex);
         writer->uses[index] = own < 0 ? 0 : BUSY_USES + own;
     }

@@ -2,7 +2,7 @@
 #ifndef OTELPROF_WRITER_H
 #define OTELPROF_WRITER_H
 
-#include "spool.h"
+#include "histogram.h"
 
 enum {
     /* A margin keeps other threads' data off a line. glibc's aligned_alloc would not use a freed block again. */
@@ -26,8 +26,10 @@ typedef struct Writer {
     /* For a binding in which one thread can end another's region. */
     uint32_t lock;
     void *newest_open;
-    uint16_t uses[MAX_NAMES + 1 + MAX_OWN_ENTRIES]; /* by entry; from BUSY_USES on, it names the writer's own */
+    uint16_t uses[MAX_REGION_ENTRIES]; /* by entry; from BUSY_USES on, it names the writer's own */
 } Writer;
+
+enum { HAS_FAILED = 1, WAS_UNFINISHED = 2 }; /* how a region ended */
 
 typedef struct Readings {
     uint32_t present, estimated; /* a bit for each value */
@@ -155,7 +157,7 @@ static inline void note_alive(Writer *writer, uint64_t time) {
 }
 
 /* Adds an ended region to the totals of entry `index`. One that is kept in the trace becomes its bucket's exemplar. */
-static inline void add_to_totals(Writer *writer, int index, const RegionRecord *region, bool has_failed, bool is_kept,
+static inline void add_to_totals(Writer *writer, int index, const RegionRecord *region, unsigned ending, bool is_kept,
                                  const Readings *readings, uint32_t totalled) {
     int own = writer->uses[index] - BUSY_USES, bucket = 0;
     RegionEntry *entry = own >= 0 ? (RegionEntry *)writer->spool->regions.entries + own
@@ -163,24 +165,21 @@ static inline void add_to_totals(Writer *writer, int index, const RegionRecord *
     uint64_t duration = region->end - region->start;
     while (duration > otelprof_bucket_bounds[bucket])
         bucket++;
-    add_alone(&entry->buckets[bucket], 1);
+    uint64_t *count = fine_bucket(writer->spool, entry->octaves, in_seconds(duration), bucket & 1);
+    count = count ? count : &entry->buckets[bucket];
+    add_alone(count, 1);
     add_alone(&entry->sum, duration);
-    if (has_failed)
-        add_alone(&entry->errors, 1);
+    if (ending) {
+        add_alone(&entry->errors, ending & HAS_FAILED ? 1 : 0);
+        add_alone(&entry->unfinished, ending & WAS_UNFINISHED ? 1 : 0);
+    }
     if ((totalled &= readings->present)) {
         store_release(&entry->probes_seen, entry->probes_seen | totalled);
         for (; totalled; totalled &= totalled - 1)
             add_alone(&entry->probes[__builtin_ctz(totalled)], readings->values[__builtin_ctz(totalled)]);
     }
-    if (is_kept) {
-        ExemplarEntry *exemplar = &entry->exemplars[bucket];
-        store_release(&exemplar->span_id, 0);
-        store_release(&exemplar->trace_high, region->trace_high);
-        store_release(&exemplar->trace_low, region->trace_low);
-        store_release(&exemplar->time, region->end);
-        store_release(&exemplar->duration, duration);
-        store_release(&exemplar->span_id, region->span_id);
-    }
+    if (is_kept)
+        set_exemplar(&entry->exemplars[bucket], region, duration);
     if (own < 0)
         spin_unlock(&entry->lock);
     note_alive(writer, region->end);

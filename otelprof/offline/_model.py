@@ -74,6 +74,7 @@ class Counter:
     name: str
     times_ns: "array[int]" = field(default_factory=lambda: array("q"))
     values: list[int | float] = field(default_factory=list)
+    unit: str = ""
 
 
 class Trace:
@@ -92,6 +93,7 @@ class Trace:
         self._kernel_events: list[bytes] = []
         self._resources: list[Resource] = []
         self._counters: dict[tuple[Resource, str], Counter] = {}
+        self._units: dict[str, str] = {}  # by the counter's name
         self._resource_by_encoding: dict[bytes, Resource] = {}
         self._origin_numbers: dict[tuple[Resource, bytes], int] = {}
 
@@ -151,11 +153,17 @@ class Trace:
     def _add_batch(self, resource_spans: bytes) -> None:
         self._table.add_batch(resource_spans, lambda resource, scope: self._origin(self._resource(resource), scope))
 
+    def _set_unit(self, name: str, unit: str) -> None:
+        self._units[name] = unit
+        for resource in self._resources:
+            if counter := self._counters.get((resource, name)):
+                counter.unit = unit
+
     def _add_sample(self, resource: Resource, name: str, time_ns: int, value: float) -> None:
         checked_time(time_ns)
         counter = self._counters.get((resource, name))
         if counter is None:
-            counter = self._counters[resource, name] = Counter(resource, name)
+            counter = self._counters[resource, name] = Counter(resource, name, unit=self._units.get(name, ""))
         counter.times_ns.append(time_ns)
         counter.values.append(value if type(value) is int and value.bit_length() < 64 else float(value))
 

@@ -1,4 +1,6 @@
+import textwrap
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -7,9 +9,14 @@ from opentelemetry.sdk.resources import Resource
 
 from otelprof._export import metrics
 from otelprof._guest import threads
+from otelprof._regions.instruments import spool_between_sessions
+from otelprof._run.archive import totals_of
 from otelprof._run.sinks import Deadline
 from otelprof._run.totals import Exemplar, RegionTotals, Sample, SinkTotals, Totals
 from otelprof.settings import resolve
+from tests.metrics.support import PRELUDE
+from tests.support.programs import run_python
+from tests.support.receivers import free_ports
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +36,7 @@ def totals():
     now = time.time_ns()
     solve = RegionTotals(sum_ns=6_000_000, errors=1, perf={"page_faults": 12})
     solve.buckets[10] = 3  # over 1 ms, up to 2.5 ms
+    solve.fine[-144] = 3
     solve.exemplars[10] = Exemplar(now, 2_000_000, trace_id=0xABC, span_id=0xDEF)
     return Totals(
         start_ns=now - 10**9,
@@ -48,9 +56,15 @@ def start_metrics(monkeypatch, totals):
         monkeypatch.setattr(metrics, name, None)
     resource = Resource({"service.name": "test", "process.pid": 1, "service.instance.id": "one process"})
     started = []
+    spool_between_sessions(take=True)
+
+    def read_totals():
+        """With no session, instruments record into a spool of their own."""
+        spool = spool_between_sessions()
+        return replace(totals, instruments=totals_of(spool).instruments if spool else {})
 
     def start(leader=True, **settings):
-        made = metrics.Metrics(resolve(**settings), resource=lambda: resource, read_totals=lambda: totals, run_id="run")
+        made = metrics.Metrics(resolve(**settings), resource=lambda: resource, read_totals=read_totals, run_id="run")
         started.append(made)
         pipeline = SimpleNamespace(metrics=made, member=SimpleNamespace(totals=lambda: totals))
         monkeypatch.setattr(metrics, "current_pipeline", lambda: pipeline)
@@ -60,3 +74,18 @@ def start_metrics(monkeypatch, totals):
     yield start
     for made in started:
         made.close(Deadline(0), leader=False)
+    spool_between_sessions(take=True)
+
+
+@pytest.fixture
+def port():
+    return free_ports(1)[0]
+
+
+@pytest.fixture
+def run(tmp_path, port):
+    def run(source, status=0, **env):
+        source = f"{PRELUDE}\nPORT = {port}\n{textwrap.dedent(source)}"
+        return run_python(tmp_path, source, env={"OTELPROF_ENABLE": "1", **env}, status=status)
+
+    return run

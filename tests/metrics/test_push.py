@@ -5,6 +5,7 @@ from contextlib import redirect_stdout
 
 import numpy as np
 import pytest
+from opentelemetry.metrics import Observation
 
 from otelprof._run.sinks import Deadline
 from otelprof._run.totals import RegionTotals, SinkTotals
@@ -29,9 +30,10 @@ def regions_received(collector):
     return [as_dict(point.attributes)["region"] for histogram in histograms for point in histogram.data_points]
 
 
-def test_totals_arrive_under_the_run_and_instruments_under_the_process(collector, start_metrics, totals):
+def test_totals_arrive_under_the_run_and_observations_under_the_process(collector, start_metrics, totals):
     metrics = start_metrics()
     metrics.provider.get_meter("app").create_counter("orders").add(np.int64(2), {"odd": "\ud800", "huge": 2**70})
+    metrics.provider.get_meter("app").create_observable_gauge("answer", [lambda _: [Observation(42)]])
     metrics.close(Deadline(30), leader=True)
 
     received = {metric.name: metric for metric in collector.metrics()}
@@ -48,7 +50,8 @@ def test_totals_arrive_under_the_run_and_instruments_under_the_process(collector
     ]
     [orders] = received["orders"].sum.data_points
     assert as_dict(orders.attributes) == {"odd": "\\ud800", "huge": str(2**70)}
-    assert received["orders"].resource["service.instance.id"].startswith("run-")
+    assert received["orders"].resource == duration.resource
+    assert received["answer"].resource["service.instance.id"].startswith("run-")
 
 
 @over_http
@@ -57,8 +60,9 @@ def test_only_the_leader_pushes_the_totals(collector, start_metrics):
     assert metrics.flush(Deadline(30))
     assert collector.requests == []
     metrics.provider.get_meter("app").create_counter("orders").add(1)
+    metrics.provider.get_meter("app").create_observable_gauge("answer", [lambda _: [Observation(42)]])
     assert metrics.provider.force_flush()
-    assert [metric.name for metric in collector.metrics()] == ["orders"]
+    assert [metric.name for metric in collector.metrics()] == ["answer"]
 
 
 @over_http
@@ -90,7 +94,8 @@ def test_when_metrics_are_pushed(collector, start_metrics, monkeypatch, exporter
         ("OTEL_METRIC_EXPORT_INTERVAL", "5s"),
         ("OTEL_METRIC_EXPORT_TIMEOUT", "0"),
         ("OTEL_METRICS_EXEMPLAR_FILTER", "some"),
-        ("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta"),
+        ("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "deltas"),
+        ("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", "native"),
     ],
 )
 def test_a_variable_that_cannot_be_obeyed_warns(collector, start_metrics, monkeypatch, variable, value):

@@ -10,17 +10,20 @@ from opentelemetry.metrics import Observation
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation, View
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.openmetrics.exposition import generate_latest
 
 from otelprof import OtelprofError
+from otelprof._export.metrics import text_format
 from otelprof._export.metrics.collector import registry_of
+from otelprof._export.metrics.families import families_of
 from otelprof._export.metrics.producer import TotalsProducer
 from otelprof._export.sdk_versions import HAS_METRIC_PRODUCERS
 from otelprof._run.sinks import Deadline
 from otelprof._run.totals import RegionTotals, Totals
-from otelprof.metrics import producer
+from otelprof.metrics import collector, producer
 from tests.support.programs import until
-from tests.support.prometheus import Exposition, lint, scrape
+from tests.support.prometheus import OPENMETRICS, Exposition, lint, scrape
 
 
 @pytest.fixture
@@ -41,6 +44,7 @@ def test_the_totals_are_served_under_their_documented_names(served):
         ("otelprof_region_duration_seconds_count", "solve"): 3,
         ("otelprof_region_duration_seconds_sum", "solve"): 0.006,
         ("otelprof_region_errors_total", "solve"): 1,
+        ("otelprof_region_unfinished_total", "solve"): 0,
         ("otelprof_counter", "residual"): 0.5,
         ("otelprof_counter", "steps"): 7,
         ("otelprof_perf_events_total", "page_faults", "solve"): 12,
@@ -137,8 +141,23 @@ def test_odd_attributes_and_values_cost_nothing(served, meter):
 @given(st.sets(st.text(min_size=1), max_size=4))
 def test_region_names_stay_text(names):
     totals = Totals(regions={name: RegionTotals() for name in names})
-    page = Exposition(generate_latest(registry_of(TotalsProducer(lambda: totals).produce)).decode())
+    scopes = TotalsProducer(lambda: totals, None).produce()
+    page = Exposition(text_format.encode(families_of(scopes), is_openmetrics=True).decode())
     assert {sample.labels["region"] for sample in page.select("otelprof_region_errors_total")} == names
+
+
+@pytest.mark.parametrize("accept", ["text/plain", OPENMETRICS])
+def test_a_scrape_is_what_prometheus_client_would_write(served, meter, accept):
+    meter.create_histogram("size", description='a "b"\\\n').record(3e9, {"a": '"\\\n', "z": "é"})
+    meter.create_counter("orders").add(1234567)
+    encode = choose_encoder(accept)[0]
+    assert scrape(served.port, accept).text == encode(collector()).decode()
+
+
+def test_a_scrape_can_ask_for_some_series_only(served):
+    assert [sample.name for sample in scrape(served.port, path="/?name[]=otelprof_processes").samples] == [
+        "otelprof_processes"
+    ]
 
 
 def test_an_exponential_histogram_keeps_its_count_and_sum():

@@ -5,60 +5,17 @@ import os
 import signal
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 
+from tests.metrics.support import COUNT, PRELUDE, last_points, pages
 from tests.support import tools
-from tests.support.programs import run_python, until
+from tests.support.programs import until
 from tests.support.prometheus import Exposition, lint, prometheus
-from tests.support.receivers import PROTOCOLS, SILENCE, free_ports, receiver, spans_in
+from tests.support.receivers import PROTOCOLS, SILENCE, receiver, spans_in
 from tests.support.tools import forks_beside_busy_threads
 from tests.support.versions import needs_recent_sdk
-
-PRELUDE = """
-import os, sys, time
-from opentelemetry import metrics
-from otelprof import ProfilingRegion, TracingSession, trace_counter
-
-def show(port):
-    from urllib.request import Request, urlopen
-    request = Request(f"http://127.0.0.1:{port}/metrics", headers={"Accept": "application/openmetrics-text"})
-    print(urlopen(request).read().decode(), end="\\f")
-
-def work(name="solve"):
-    with ProfilingRegion(name):
-        trace_counter("residual", 0.25)
-"""
-COUNT = "otelprof_region_duration_seconds_count"
-
-
-@pytest.fixture
-def port():
-    return free_ports(1)[0]
-
-
-@pytest.fixture
-def run(tmp_path, port):
-    def run(source, status=0, **env):
-        source = f"{PRELUDE}\nPORT = {port}\n{textwrap.dedent(source)}"
-        return run_python(tmp_path, source, env={"OTELPROF_ENABLE": "1", **env}, status=status)
-
-    return run
-
-
-def pages(done):
-    return [Exposition(text) for text in done.stdout.split("\f")[:-1]]
-
-
-def last_points(collector, name):
-    """The latest data points of a metric, by the instance that sent them."""
-    return {
-        metric.resource["service.instance.id"]: getattr(metric, metric.WhichOneof("data")).data_points
-        for metric in collector.metrics()
-        if metric.name == name
-    }
 
 
 def test_a_scrape_agrees_with_the_trace(run, tmp_path):
@@ -228,7 +185,7 @@ def test_the_application_can_still_set_its_provider_after_the_session(run):
     assert (page.value("early_total"), page.value("late_total"), done.stderr) == (1, 2, "")
 
 
-def test_forked_children_push_only_what_they_counted(run):
+def test_what_forked_children_count_is_pushed_once(run):
     with receiver() as collector:
         source = """
             TracingSession()
@@ -243,7 +200,7 @@ def test_forked_children_push_only_what_they_counted(run):
                 os.wait()
         """
         run(source, **collector.env)
-    assert sorted(points[0].as_int for points in last_points(collector, "orders").values()) == [1, 2, 100]
+    assert sorted(points[0].as_int for points in last_points(collector, "orders").values()) == [103]
     [[duration]] = last_points(collector, "otelprof.region.duration").values()
     assert duration.count == 1
 

@@ -44,14 +44,17 @@ static void *keep_draining(void *unused) {
 /* Returns the number of regions in the totals. */
 static uint64_t read_all(Counts *counts) {
     uint64_t total = 0;
-    RegionEntry region;
+    static Count buckets[MAX_COUNTS];
+    ExemplarEntry exemplar;
     CounterRecord sample;
     otelprof_stream_end(&spool);
     otelprof_read_counts(&spool, counts);
     for (size_t index = 0; index < entry_count(&spool.regions); index++) {
-        otelprof_read_region(&spool, index, &region);
+        const RegionEntry *region = entry_at(&spool.regions, index);
+        for (size_t left = otelprof_read_durations(&spool, region, buckets); left; left--)
+            total += buckets[left - 1].count;
         for (int bucket = 0; bucket < BUCKETS; bucket++)
-            total += region.buckets[bucket];
+            otelprof_read_exemplar(&region->exemplars[bucket], &exemplar);
     }
     for (size_t index = 0; index < entry_count(&spool.counters); index++) {
         CounterEntry *counter = entry_at(&spool.counters, index);

@@ -56,6 +56,25 @@ def test_nesting_both_ways(native, loader):
     assert (int(native.printed), native.said) == (errno.EDOM, "")
 
 
+@pytest.mark.parametrize("sampler", ["always_on", "always_off"])
+def test_labels_are_those_that_python_would_give(native, sampler):
+    source = """
+        values = {"tenant": "acme", "shard": -3, "urgent": True, "share": 0.25}
+        with session(labels=[*values], metrics_file="metrics.txt"):
+            with ProfilingRegion("order", attributes=values):
+                pass
+            c.begin(b"order")
+            c.set_string(b"tenant", b"first"), c.set_string(b"tenant", b"acme"), c.set_string(b"id", b"no label")
+            c.set_double(b"share", ctypes.c_double(0.25))
+            c.set_int(b"shard", ctypes.c_int64(-3)), c.set_bool(b"urgent", 1)
+            c.end()
+    """
+    native.python(source, env={"OTEL_TRACES_SAMPLER": sampler})
+    labels = 'region="order",shard="-3",share="0.25",tenant="acme",urgent="true"'
+    counts = re.findall(r"_seconds_count{(.*)} (.*)", (native.folder / "metrics.txt").read_text())
+    assert counts == [(labels, "2.0")]
+
+
 def test_under_sdk_spans_and_in_tasks_and_threads(native):
     spans = native.python("""
         import asyncio

@@ -80,6 +80,12 @@ def test_a_job_that_hangs_with_the_gil_shows_where_and_for_how_long(tmp_path, st
     assert by_name(process)["stuck"]["busy"] == pytest.approx(1)
 
 
+def test_regions_that_sampling_leaves_out_are_shown_too(tmp_path, start):
+    start(WAITING, env={"OTEL_TRACES_SAMPLER": "always_off"})
+    [process] = top(tmp_path)["processes"]
+    assert [(each["name"], each["parent"]) for each in process["open"]] == [("main", None), (NASTY, 0)]
+
+
 def test_totals_rates_counters_and_losses_include_what_ended_processes_did(tmp_path, start):
     source = """
         import os, sys, time

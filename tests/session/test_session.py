@@ -13,7 +13,6 @@ import pytest
 from otelprof import OtelprofError, ProfilingRegion, TracingSession, trace_counter
 from otelprof._run.totals import BUCKET_BOUNDS_NS
 from otelprof._runtime import state
-from otelprof._spool import reader
 from tests.support.programs import run_python, until
 from tests.support.receivers import SILENCE, Reply, receiver
 from tests.support.tools import IS_SANITIZED
@@ -226,7 +225,7 @@ def test_durations_land_in_the_documented_buckets(tmp_path):
             for duration in (bound, bound + 1):
                 region = ProfilingRegion("region").start()
                 region.end(region.start_time + duration)
-        [(_, buckets, *_)] = reader.read_regions(state.current().pipeline.member.ring.spool)
+        buckets = state.current().pipeline.member.totals().regions["region"].buckets
     assert buckets == [1] + [2] * (len(BUCKET_BOUNDS_NS) - 1) + [1]
 
 

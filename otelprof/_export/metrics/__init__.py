@@ -1,5 +1,6 @@
 """A session's metrics: served on a port, pushed over OTLP or written to a text file, beside the application's own."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -9,21 +10,27 @@ from opentelemetry.sdk.resources import Resource
 
 from otelprof import _notices
 from otelprof._export.current import current_pipeline
-from otelprof._export.metrics import environment
+from otelprof._export.metrics import carrying, environment
 from otelprof._export.metrics.console import Console
 from otelprof._export.metrics.instruments import Instruments
 from otelprof._export.metrics.periodic import Periodic
 from otelprof._export.metrics.process import ProcessCounters
-from otelprof._export.metrics.producer import TotalsProducer
+from otelprof._export.metrics.producer import Durations
 from otelprof._export.metrics.snapshot import Snapshots
+from otelprof._export.metrics.sources import Sources
+from otelprof._run.member import Member
+from otelprof._run.port_sharing import PortSharing
 from otelprof._run.sinks import Deadline
 from otelprof._run.totals import Totals
 from otelprof.settings import Settings
 
 if TYPE_CHECKING:
+    from otelprof._export.metrics.push import OtlpPush
     from otelprof._export.metrics.server import MetricsPort
 
 __all__ = ["Metrics", "current_totals", "expect_scrapes", "scrape"]
+
+_PUSHED = "pushed"
 
 _instruments: Instruments | None = None
 _scrapes_expected = False
@@ -42,44 +49,58 @@ class Metrics:
         instruments = _instruments = _instruments or Instruments(resource, _flush_current)
         if _scrapes_expected or settings.prometheus_port is not None or settings.metrics_file:
             instruments.watch()
-        self._instruments = instruments
+        self.sources = sources = Sources(read_totals, instruments)
         self._closed = False
-        totals = TotalsProducer(read_totals)
         interval, timeout = environment.export_interval(), environment.export_timeout()
 
         self._port: MetricsPort | None = None
         if settings.prometheus_port is not None:
-            from otelprof._export.metrics import collector, server
+            from otelprof._export.metrics import server
 
-            registry = collector.registry_of(lambda: totals.produce() + instruments.collect())
-            self._port = server.MetricsPort(settings.prometheus_host, settings.prometheus_port, registry)
+            self._port = server.MetricsPort(settings.prometheus_host, settings.prometheus_port, sources)
 
         self._deliveries: list[Periodic] = []
         if settings.metrics_file:
             from otelprof._export.metrics.text_file import TextFile
 
             # Writing at once shows a bad path before the long job, not after it.
-            text_file = TextFile(settings.metrics_file, totals, instruments)
+            text_file = TextFile(settings.metrics_file, sources)
             self._deliveries.append(Periodic(text_file, interval, timeout, at_once=True))
         exporters = environment.exporters(settings)
-        snapshots = Snapshots(totals, instruments, resource, run_id)
+        snapshots = Snapshots(sources, resource, run_id)
         if "console" in exporters:
             self._deliveries.append(Periodic(Console(snapshots), interval, timeout))
+        self._push: OtlpPush | None = None
         if "otlp" in exporters:
-            from otelprof._export.metrics.push import OtlpPush
+            from otelprof._export.metrics import push
 
-            self._deliveries.append(Periodic(OtlpPush(snapshots, settings.endpoint, read_totals), interval, timeout))
+            self._push = push.OtlpPush(snapshots, settings.endpoint, read_totals)
+            self._deliveries.append(Periodic(self._push, interval, timeout))
 
         self._process = ProcessCounters() if settings.process_counters else None
 
     @property
     def provider(self) -> MeterProvider:
-        return self._instruments.provider
+        return self.sources.instruments.provider
 
     @property
     def port(self) -> int | None:
         """The bound port, if this process serves."""
         return self._port.port if self._port else None
+
+    def join(self, member: Member) -> None:
+        """Takes up what is in the run's spool and folder. A forked child does so again, as a member of its own."""
+        carrying.bring_into(member)
+        if self._port and member.run and member.plan.settings.prometheus_port:
+            self._port.sharing = PortSharing(member.plan, member.run)
+        if self._push and self._push.run_deltas and member.run:
+            # It is opened now, since the last push comes after the folder is gone.
+            self._push.run_deltas.file = file = member.run.open(_PUSHED, os.O_RDWR | os.O_CREAT)
+            file.reopen_from(member.run.path / _PUSHED, os.O_RDWR)
+
+    def keep_instruments(self, member: Member) -> None:
+        """The run has ended. What its instruments counted goes on in this process's next session."""
+        carrying.keep_from(member)
 
     def tick(self, leader: bool) -> None:
         """Called at construction and then ten times a second, in every process of the run that is not resting."""
@@ -160,12 +181,11 @@ def expect_scrapes() -> None:
         _instruments.watch()
 
 
-def scrape(*, adopted_too: bool = True) -> list[ScopeMetrics]:
+def scrape(durations: Durations, *, adopted_too: bool = True) -> list[ScopeMetrics]:
     """What the current session would serve; nothing, if there is none."""
-    scopes = TotalsProducer(current_totals).produce()
-    if scopes and _instruments:
-        scopes += _instruments.collect(adopted_too=adopted_too)
-    return scopes
+    if (pipeline := current_pipeline()) is None:
+        return []
+    return pipeline.metrics.sources.of_run(durations) + pipeline.metrics.sources.of_process(adopted_too=adopted_too)
 
 
 def _flush_current(seconds: float) -> bool:

@@ -13,7 +13,7 @@ class Console(Destination):
         self._snapshots = snapshots
 
     def deliver(self, deadline: Deadline, *, leader: bool, final: bool) -> bool:
-        for data in self._snapshots.take(leader):
+        for data, _ in self._snapshots.take(leader):
             with open(_STANDARD_OUTPUT, "w", closefd=False) as out:
                 print(data.to_json(), file=out)
         return True

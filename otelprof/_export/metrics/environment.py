@@ -8,7 +8,6 @@ from otelprof._export.otlp.config import PROTOCOL_OF_EXPORTER
 from otelprof.settings import Settings
 
 _EXPORTERS = ("otlp", "prometheus", "console", "none")
-_EXEMPLAR_FILTERS = ("trace_based", "always_on", "always_off")
 
 
 def exporters(settings: Settings) -> set[str]:
@@ -20,11 +19,6 @@ def exporters(settings: Settings) -> set[str]:
     chosen = named.intersection(_EXPORTERS) or ({"otlp"} if settings.prometheus_port is None else set())
     if settings.filename and not settings.endpoint:
         chosen.discard("otlp")
-    if "otlp" in chosen and _read("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE") not in ("", "cumulative"):
-        _notices.warn(
-            "metrics are pushed as cumulative, whatever OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE says; "
-            "the Collector's cumulativetodelta processor converts them"
-        )
     return chosen - {"prometheus", "none"}
 
 
@@ -38,13 +32,24 @@ def export_timeout() -> float:
 
 
 def exemplar_filter_name() -> str:
-    name = _read("OTEL_METRICS_EXEMPLAR_FILTER") or _EXEMPLAR_FILTERS[0]
-    if name in _EXEMPLAR_FILTERS:
-        return name
-    _notices.warn(
-        f"OTEL_METRICS_EXEMPLAR_FILTER must be one of {', '.join(_EXEMPLAR_FILTERS)}, not {name!r}; using the default"
-    )
-    return _EXEMPLAR_FILTERS[0]
+    return _choice("OTEL_METRICS_EXEMPLAR_FILTER", "trace_based", "always_on", "always_off") or "trace_based"
+
+
+def temporality() -> str:
+    variable = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE"
+    return _choice(variable, "cumulative", "delta", "lowmemory") or "cumulative"
+
+
+def histogram_aggregation() -> str | None:
+    """Which buckets were asked for: "explicit", "exponential", or None."""
+    names = {"explicit_bucket_histogram": "explicit", "base2_exponential_bucket_histogram": "exponential"}
+    return names.get(_choice("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", *names))
+
+
+def _choice(variable: str, *choices: str) -> str:
+    if (text := _read(variable)) and text not in choices:
+        _notices.warn(f"{variable} must be one of {', '.join(choices)}, not {text!r}; using the default")
+    return text if text in choices else ""
 
 
 def _read(variable: str) -> str:

@@ -1,10 +1,12 @@
 """The process's meter provider, which outlives sessions, and a view of the application's own instruments."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 from opentelemetry import metrics as api
-from opentelemetry.context import Context
+from opentelemetry.sdk import metrics as sdk
 from opentelemetry.sdk.metrics import (
     AlwaysOffExemplarFilter,
     AlwaysOnExemplarFilter,
@@ -13,23 +15,25 @@ from opentelemetry.sdk.metrics import (
     TraceBasedExemplarFilter,
 )
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricReader, ScopeMetrics
+from opentelemetry.sdk.metrics.view import DropAggregation
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.util.types import Attributes
 
 from otelprof import _notices
-from otelprof._export.metrics.environment import exemplar_filter_name
-from otelprof._export.metrics.values import encodable_metric
+from otelprof._export.metrics.descriptions import Description
+from otelprof._export.metrics.environment import exemplar_filter_name, histogram_aggregation
 from otelprof._export.sdk_internals import (
     MetersWithoutDetectionAtFork,
+    advice_of,
     attach_reader,
     give_instruments_real_locks,
     lasting_gauges,
     meter_provider_is_unset,
     meter_stand_in_as_global,
+    synchronous_instruments,
 )
 from otelprof._guest import forks, threads
 from otelprof._guest.fork_gate import gate
-from otelprof._regions.region import active_recorder
+from otelprof._regions.instruments import Instrument
 
 # How long a second reader waits for a collection, which runs the application's callbacks.
 _PATIENCE = 2.0
@@ -38,34 +42,51 @@ _FILTERS: dict[str, Callable[[], ExemplarFilter]] = {
     "always_on": AlwaysOnExemplarFilter,
     "always_off": AlwaysOffExemplarFilter,
 }
-
-
-class _WatchingFilter(ExemplarFilter):
-    """The configured filter, with a call in front of it: this is the SDK's one hook on every measurement."""
-
-    def __init__(self, before: Callable[[], None]) -> None:
-        self._before = before
-        self._filter = _FILTERS[exemplar_filter_name()]()
-
-    def should_sample(self, value: float, time_unix_nano: int, attributes: Attributes, context: Context) -> bool:
-        self._before()
-        return self._filter.should_sample(value, time_unix_nano, attributes, context)
+_METHODS = {"counter": "add", "up_down_counter": "add", "histogram": "record", "gauge": "set"}
+_DEFAULT_BOUNDS = (0, 5, 10, 25, 50, 75, 100, 250, 500, 750, 1000, 2500, 5000, 7500, 10000)  # the specification's
 
 
 class _Provider(MetersWithoutDetectionAtFork, MeterProvider):
-    """Passes the application's flushes on to whichever session is current."""
+    """The SDK's provider, but its synchronous instruments record into the spool, and it flushes the current session."""
 
-    def __init__(
-        self, resource: Resource, reader: MetricReader, flush: Callable[[float], bool], watcher: _WatchingFilter
-    ) -> None:
-        super().__init__(resource=resource, exemplar_filter=watcher, shutdown_on_exit=False)
+    def __init__(self, resource: Resource, reader: MetricReader, flush: Callable[[float], bool]) -> None:
+        exemplars = exemplar_filter_name()
+        super().__init__(resource=resource, exemplar_filter=_FILTERS[exemplars](), shutdown_on_exit=False)
         attach_reader(self, reader)
         self._flush_session = flush
-        self.has_other_readers = False
+        self._has_exemplars, self._is_exponential = exemplars != "always_off", histogram_aggregation() == "exponential"
+        self.other_readers: list[MetricReader] = []
+
+    def get_meter(self, *args: Any, **kwargs: Any) -> api.Meter:
+        meter = super().get_meter(*args, **kwargs)
+        for kind in _METHODS if isinstance(meter, sdk.Meter) else ():
+            create = getattr(type(meter), f"create_{kind}")
+            vars(meter).setdefault(f"create_{kind}", partial(self._create, kind, partial(create, meter)))
+        return meter
+
+    def _create(self, kind: str, create: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        instrument, method = create(*args, **kwargs), _METHODS[kind]
+        if method not in vars(instrument):
+            keys, advised = advice_of(instrument)
+            bounds = None
+            if kind == "histogram" and not self._is_exponential:
+                bounds = _bounds(_DEFAULT_BOUNDS if advised is None else advised)
+            described = instrument.name, instrument.unit, instrument.description
+            compiled = Instrument(
+                Description(kind, *described, bounds, instrument.instrumentation_scope).to_name(),
+                kind=kind,
+                bounds=bounds,
+                keys=keys,
+                has_exemplars=self._has_exemplars,
+                sdk_measure=getattr(instrument, method),
+                other_readers=self.other_readers,
+            )
+            setattr(instrument, method, compiled.measure)
+        return instrument
 
     def add_metric_reader(self, metric_reader: MetricReader) -> None:
-        self.has_other_readers = True
         super().add_metric_reader(metric_reader)
+        self.other_readers.append(metric_reader)
 
     def force_flush(self, timeout_millis: float = 10_000) -> bool:
         return super().force_flush(timeout_millis) and self._flush_session(timeout_millis / 1000)
@@ -84,15 +105,16 @@ class Instruments:
         self._usable = True
         self._watching = False
         self._ours: _Provider | None = None
-        self._our_reader = InMemoryMetricReader(preferred_aggregation=lasting_gauges())
+        self._our_reader = InMemoryMetricReader(
+            preferred_aggregation=dict.fromkeys(synchronous_instruments(), DropAggregation())
+        )
         self._adopted_reader: InMemoryMetricReader | None = None
 
         give_instruments_real_locks()
         if isinstance(installed := api.get_meter_provider(), MeterProvider):
             self.provider = installed
         else:
-            watcher = _WatchingFilter(self._before_measurement)
-            self.provider = self._ours = _Provider(resource(), self._our_reader, flush, watcher)
+            self.provider = self._ours = _Provider(resource(), self._our_reader, flush)
             if meter_provider_is_unset():
                 meter_stand_in_as_global(self.provider, self._adopt_global)
 
@@ -105,7 +127,7 @@ class Instruments:
             self._adopted_reader = reader
 
     def collect(self, *, adopted_too: bool = True) -> list[ScopeMetrics]:
-        """The instruments' present values; nothing, if a callback hangs or fails."""
+        """The present values of the instruments that are not in the spool; nothing, if a callback hangs or fails."""
         self._follow_fork()
         readers = [self._ours and self._our_reader, self._adopted_reader if adopted_too else None]
         if not (self._usable and self._collecting.acquire(timeout=_PATIENCE)):
@@ -136,18 +158,15 @@ class Instruments:
         # A collection that was under way holds the SDK's locks for ever; so may another reader's thread.
         self._usable &= self._collecting.acquire(blocking=False)
         self._forks, self._collecting = forks.count(), threads.RLock()
-        if self._usable and self._ours and not self._ours.has_other_readers:
+        if self._usable and self._ours and not self._ours.other_readers:
             attach_reader(self._ours, self._our_reader)
 
-    def _before_measurement(self) -> None:
-        self._follow_fork()
-        active_recorder()  # a forked child that only counts must join the run, to be pushed
+
+def _bounds(advised: Iterable[float]) -> tuple[float, ...]:
+    """An older SDK passes on any advice, sound or not."""
+    return tuple(sorted({float(bound) for bound in advised if math.isfinite(bound)}))
 
 
 def _read(reader: InMemoryMetricReader) -> list[ScopeMetrics]:
     data = reader.get_metrics_data()
-    return [
-        replace(scope, metrics=[encodable_metric(metric) for metric in scope.metrics])
-        for resource in (data.resource_metrics if data else ())
-        for scope in resource.scope_metrics
-    ]
+    return [scope for resource in (data.resource_metrics if data else ()) for scope in resource.scope_metrics]

@@ -6,8 +6,12 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from opentelemetry.sdk.metrics.export import Gauge, Metric, ScopeMetrics, Sum
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otelprof import _notices
+from otelprof._version import VERSION
+
+OWN_SCOPE = InstrumentationScope("otelprof", VERSION)
 
 Kind = Literal["counter", "gauge", "histogram"]
 
@@ -72,10 +76,13 @@ def label_name(key: str) -> str:
 
 def without_clashes(scopes: Iterable[ScopeMetrics]) -> Iterator[tuple[Family, Metric]]:
     """Each metric with its family, leaving out (and reporting) any whose series an earlier metric has taken."""
-    owners: dict[str, tuple[str, Kind, object]] = {}
-    for metric in (metric for scope in scopes for metric in scope.metrics if metric.data.data_points):
+    owners: dict[str, tuple[str, Kind, bool, object]] = {}
+    metrics = ((metric, scope.scope is OWN_SCOPE) for scope in scopes for metric in scope.metrics)
+    for metric, is_ours in (each for each in metrics if each[0].data.data_points):
         family = family_of(metric)
-        identity = (metric.name, family.kind, tuple(getattr(metric.data.data_points[0], "explicit_bounds", ())))
+        # otelprof's own histograms may come twice, with each kind of bucket.
+        bounds = () if is_ours else getattr(metric.data.data_points[0], "explicit_bounds", ())
+        identity = (metric.name, family.kind, is_ours, tuple(bounds))
         series = [family.name + suffix for suffix in ("", *_SERIES_SUFFIXES[family.kind])]
         if taken := next((name for name in series if owners.get(name, identity) != identity), None):
             _notices.report(

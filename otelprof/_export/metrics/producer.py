@@ -1,13 +1,21 @@
 """A run's totals as OpenTelemetry metrics. Every route starts here, so all show the same names and values."""
 
+import math
+import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum, auto
+from fractions import Fraction
+from typing import Any
 
 from opentelemetry.sdk.metrics import Exemplar
 from opentelemetry.sdk.metrics.export import (
     AggregationTemporality,
+    Buckets,
     DataT,
+    ExponentialHistogram,
+    ExponentialHistogramDataPoint,
     Gauge,
     Histogram,
     HistogramDataPoint,
@@ -18,101 +26,210 @@ from opentelemetry.sdk.metrics.export import (
 )
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
+from otelprof._export.metrics.descriptions import Description
 from otelprof._export.metrics.environment import exemplar_filter_name
+from otelprof._export.metrics.names import OWN_SCOPE, label_name
 from otelprof._export.sdk_versions import MetricProducer
-from otelprof._run.totals import BUCKET_BOUNDS_NS, RegionTotals, Totals
-from otelprof._version import VERSION
+from otelprof._run.totals import BUCKET_BOUNDS_NS, Distribution, InstrumentTotals, RegionTotals, Totals, add_series
+from otelprof._spool.constants import FINE_SCALE
+from otelprof._spool.keys import from_json, split_key
 
-_SCOPE = InstrumentationScope("otelprof", VERSION)
 _BOUNDS = tuple(bound / 1e9 for bound in BUCKET_BOUNDS_NS)
 _CUMULATIVE = AggregationTemporality.CUMULATIVE
+_PROMETHEUS_LABELS = ("job", "instance", "le")
 
-_Values = Iterable[tuple[dict[str, str], float]]
+_Labels = dict[str, Any]
+_Values = Iterable[tuple[_Labels, float]]
+
+
+class Durations(Enum):
+    """Which buckets the durations of regions and spans come in."""
+
+    FIXED = auto()
+    EXPONENTIAL = auto()
+    BOTH = auto()  # under one name, as a scrape can have them
+    APART = auto()  # the exponential ones are a second metric, as OTLP has one type for each name
 
 
 class TotalsProducer(MetricProducer):
-    def __init__(self, read_totals: Callable[[], Totals | None]) -> None:
-        self._read_totals = read_totals
+    """otelprof's own metrics, for one of the SDK's readers."""
+
+    def __init__(self, read_totals: Callable[[], Totals | None], rank: int | None) -> None:
+        self._read_totals, self._rank = read_totals, rank
 
     def produce(self, timeout_millis: float = 10_000) -> list[ScopeMetrics]:
-        if (totals := self._read_totals()) is None:
-            return []
-        return [ScopeMetrics(_SCOPE, [metric for metric in metrics_of(totals) if metric.data.data_points], "")]
+        totals = self._read_totals()
+        return [] if totals is None else [Conversion(totals, self._rank).own_scope(Durations.FIXED)]
 
 
-def metrics_of(totals: Totals) -> list[Metric]:
-    now = time.time_ns()
-    start = min(totals.start_ns, now)
-    with_exemplars = exemplar_filter_name() != "always_off"
+class Conversion:
+    """Makes the metrics of one reading of a run's totals. With a rank, each series is labelled with it."""
 
-    def points(values: _Values) -> list[NumberDataPoint]:
-        return [NumberDataPoint(labels, start, now, value) for labels, value in values]
+    def __init__(self, totals: Totals, rank: int | None) -> None:
+        self._totals, self._rank = totals, "" if rank is None else str(rank)
+        now = time.time_ns()
+        self._times = min(totals.start_ns, now), now
+        self._has_exemplars = exemplar_filter_name() != "always_off"
 
-    def counter(values: _Values) -> Sum:
-        return Sum(points(values), _CUMULATIVE, is_monotonic=True)
+    def scopes(self, durations: Durations, *, is_pushed: bool = False) -> list[ScopeMetrics]:
+        """otelprof's own metrics, then the application's instruments.
 
-    def durations(name: str, region: RegionTotals) -> HistogramDataPoint:
-        # Prometheus files pushed exemplars under their buckets in one ascending pass.
-        exemplars = [
-            Exemplar({}, kept.duration_ns / 1e9, kept.time_ns, kept.span_id, kept.trace_id)
-            for _, kept in (sorted(region.exemplars.items()) if with_exemplars else ())
-        ]
-        seconds = region.sum_ns / 1e9
-        return HistogramDataPoint(
-            {"region": name}, start, now, region.count, seconds, region.buckets, _BOUNDS, None, None, exemplars
+        A scraped series goes on from one session to the next. A pushed one is new in each, so it counts from zero.
+        """
+        series: dict[str, InstrumentTotals] = {}
+        earlier = self._totals.earlier_instruments.items()
+        add_series(series, (each for each in earlier if not is_pushed or not _describe(each[0]).is_monotonic))
+        add_series(series, self._totals.instruments.items())
+        points: dict[Description, list[Any]] = {}
+        for key, each in series.items():
+            points.setdefault(description := _describe(key), []).append(self._instrument_point(description, key, each))
+        metrics: dict[InstrumentationScope, list[Metric]] = {}
+        for description, found in points.items():
+            metric = Metric(description.name, description.help, description.unit, _data_of(description, found))
+            metrics.setdefault(description.scope, []).append(metric)
+        theirs = [ScopeMetrics(scope, found, scope.schema_url or "") for scope, found in metrics.items()]
+        return [self.own_scope(durations), *theirs]
+
+    def own_scope(self, durations: Durations) -> ScopeMetrics:
+        return ScopeMetrics(OWN_SCOPE, [each for each in self.own_metrics(durations) if each.data.data_points], "")
+
+    def own_metrics(self, durations: Durations) -> Iterator[Metric]:
+        """Each of otelprof's metrics, even if it has no series."""
+        totals = self._totals
+        yield from self._timed("region", totals.regions, durations, "Regions", "whether or not their spans were kept")
+        yield from self._timed("span", totals.spans, durations, "Other libraries' spans", "sampled or not")
+        samples = ((self._labels("counter", key), sample.value) for key, sample in totals.counters.items())
+        yield _metric("counter", "The latest value given to trace_counter.", Gauge(self._points(samples)))
+        events = (
+            (self._labels("region", key, event=event), count)
+            for key, region in totals.regions.items()
+            for event, count in region.perf.items()
+        )
+        yield _metric("perf.events", "Linux perf events counted inside regions.", self._sum(events))
+        # A zero from the start lets a query tell "nothing lost" from "nothing reported".
+        dropped = Counter({"buffer_full": 0})
+        for sink in totals.sinks.values():
+            dropped.update(sink.dropped)
+        recorded = {name: sink.recorded for name, sink in totals.sinks.items()}
+        exported = {name: sink.exported for name, sink in totals.sinks.items()}
+        for name, description, label, counts in (
+            ("recorded", "Spans meant for each sink.", "sink", recorded),
+            ("exported", "Spans delivered to each sink.", "sink", exported),
+            ("dropped", "Spans lost on the way to a sink.", "reason", dropped),
+            ("filtered", "Spans left out on purpose.", "reason", totals.filtered),
+        ):
+            values = ((self._labels(label, key), count) for key, count in counts.items())
+            yield _metric(f"spans.{name}", description, self._sum(values))
+        rank = with_own_labels({}, self._rank, {})
+        buffered, processes = (Gauge(self._points([(rank, n)])) for n in (totals.buffered_bytes, totals.processes))
+        yield _metric("buffered", "Records that wait for delivery.", buffered, unit="By")
+        yield _metric("processes", "Live processes in the run.", processes)
+
+    def _timed(
+        self, kind: str, series: Mapping[str, RegionTotals], durations: Durations, what: str, which: str
+    ) -> Iterator[Metric]:
+        labelled = [(self._labels(kind, key), each) for key, each in series.items()]
+        description = f"How long {what.lower()} took, {which}."
+        if durations is not Durations.EXPONENTIAL:
+            fixed = [self._fixed(labels, each, each.sum_ns / 1e9, _BOUNDS, unit=1e9) for labels, each in labelled]
+            yield _metric(f"{kind}.duration", description, Histogram(fixed, _CUMULATIVE), unit="s")
+        if durations is not Durations.FIXED:
+            fine = [self._exponential(labels, each, each.sum_ns / 1e9, 0, unit=1e9) for labels, each in labelled]
+            name = f"{kind}.duration.exponential" if durations is Durations.APART else f"{kind}.duration"
+            yield _metric(name, description, ExponentialHistogram(fine, _CUMULATIVE), unit="s")
+        errors = self._sum((labels, each.errors) for labels, each in labelled)
+        yield _metric(f"{kind}.errors", f"{what} that ended with an error.", errors)
+        # A kill leaves no attributes, so these have no labels.
+        unfinished: Counter[tuple[str, str]] = Counter()
+        for key, each in series.items():
+            name, _, rank = split_key(key)
+            unfinished[name, rank or self._rank] += each.unfinished
+        counts = self._sum(
+            (with_own_labels({kind: name}, rank, {}), count) for (name, rank), count in unfinished.items()
+        )
+        yield _metric(f"{kind}.unfinished", f"{what} that were open when their process or session ended.", counts)
+
+    def _instrument_point(self, description: Description, key: str, series: InstrumentTotals) -> Any:
+        attributes = with_own_labels(
+            {}, self._rank, {name: from_json(text) for name, text in split_key(key)[1].items()}
+        )
+        value = _encodable(series.value)
+        if description.kind != "histogram":
+            return NumberDataPoint(attributes, *self._times, value, self._exemplars(series, 1))
+        extremes = series.least, series.greatest
+        if description.bounds is None:
+            return self._exponential(attributes, series, value, sum(series.buckets), extremes)
+        return self._fixed(attributes, series, value, description.bounds, extremes)
+
+    def _fixed(
+        self,
+        labels: _Labels,
+        series: Distribution,
+        total: float,
+        bounds: tuple[float, ...],
+        extremes: tuple[Any, Any] = (None, None),
+        unit: float = 1,
+    ) -> HistogramDataPoint:
+        counts, exemplars = series.buckets, self._exemplars(series, unit)
+        return HistogramDataPoint(labels, *self._times, sum(counts), total, counts, bounds, *extremes, exemplars)
+
+    def _exponential(
+        self,
+        labels: _Labels,
+        series: Distribution,
+        total: float,
+        zeros: int,
+        extremes: tuple[Any, Any] = (None, None),
+        unit: float = 1,
+    ) -> ExponentialHistogramDataPoint:
+        first = min(series.fine, default=0)
+        counts = [series.fine.get(index, 0) for index in range(first, max(series.fine, default=-1) + 1)]
+        positive, negative, exemplars = Buckets(first, counts), Buckets(0, []), self._exemplars(series, unit)
+        count = zeros + sum(counts)
+        return ExponentialHistogramDataPoint(
+            labels, *self._times, count, total, FINE_SCALE, zeros, positive, negative, 0, *extremes, exemplars
         )
 
-    regions, sinks = totals.regions.items(), totals.sinks.items()
-    # A zero from the start lets a query tell "nothing lost" from "nothing reported".
-    dropped = Counter({"buffer_full": 0})
-    for sink in totals.sinks.values():
-        dropped.update(sink.dropped)
-    return [
-        _metric(
-            "region.duration",
-            "How long regions took, whether or not their spans were kept.",
-            Histogram([durations(name, region) for name, region in regions], _CUMULATIVE),
-            unit="s",
-        ),
-        _metric(
-            "region.errors",
-            "Regions that ended with an error.",
-            counter(_by("region", {name: region.errors for name, region in regions})),
-        ),
-        _metric(
-            "counter",
-            "The latest value given to trace_counter.",
-            Gauge(points(_by("counter", {name: sample.value for name, sample in totals.counters.items()}))),
-        ),
-        _metric(
-            "perf.events",
-            "Linux perf events counted inside regions.",
-            counter(
-                ({"region": name, "event": event}, count)
-                for name, region in regions
-                for event, count in region.perf.items()
-            ),
-        ),
-        _metric(
-            "spans.recorded",
-            "Spans meant for each sink.",
-            counter(_by("sink", {name: sink.recorded for name, sink in sinks})),
-        ),
-        _metric(
-            "spans.exported",
-            "Spans delivered to each sink.",
-            counter(_by("sink", {name: sink.exported for name, sink in sinks})),
-        ),
-        _metric("spans.dropped", "Spans lost on the way to a sink.", counter(_by("reason", dropped))),
-        _metric("spans.filtered", "Spans left out on purpose.", counter(_by("reason", totals.filtered))),
-        _metric("buffered", "Records that wait for delivery.", Gauge(points([({}, totals.buffered_bytes)])), unit="By"),
-        _metric("processes", "Live processes in the run.", Gauge(points([({}, totals.processes)]))),
-    ]
+    def _exemplars(self, series: Distribution, unit: float) -> list[Exemplar]:
+        # Prometheus files pushed exemplars under their buckets in one ascending pass.
+        return [
+            Exemplar({}, kept.value / unit, kept.time_ns, kept.span_id, kept.trace_id)
+            for _, kept in (sorted(series.exemplars.items()) if self._has_exemplars else ())
+        ]
+
+    def _labels(self, kind: str, key: str, **own: str) -> _Labels:
+        name, labels, rank = split_key(key)
+        return with_own_labels({kind: name, **own}, rank or self._rank, labels, _PROMETHEUS_LABELS)
+
+    def _points(self, values: _Values) -> list[NumberDataPoint]:
+        return [NumberDataPoint(labels, *self._times, _encodable(value)) for labels, value in values]
+
+    def _sum(self, values: _Values) -> Sum:
+        return Sum(self._points(values), _CUMULATIVE, is_monotonic=True)
+
+
+def with_own_labels(own: _Labels, rank: str, theirs: _Labels, reserved: tuple[str, ...] = ()) -> _Labels:
+    """Our labels and the user's. As in Prometheus, one of theirs that would clash gets `exported_` before it."""
+    own = own | {"rank": rank} if rank else own
+    taken = (*own, *reserved)
+    return own | {f"exported_{key}" if label_name(key) in taken else key: value for key, value in theirs.items()}
+
+
+def _describe(key: str) -> Description:
+    return Description.from_name(split_key(key)[0])
+
+
+def _data_of(description: Description, points: list[Any]) -> DataT:
+    if description.kind == "histogram":
+        return (ExponentialHistogram if description.bounds is None else Histogram)(points, _CUMULATIVE)
+    return Gauge(points) if description.kind == "gauge" else Sum(points, _CUMULATIVE, description.is_monotonic)
+
+
+def _encodable(value: float | Fraction) -> float:
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    return float(value) if abs(value) <= sys.float_info.max else math.inf if value > 0 else -math.inf
 
 
 def _metric(name: str, description: str, data: DataT, unit: str = "") -> Metric:
     return Metric(f"otelprof.{name}", description, unit, data)
-
-
-def _by(label: str, values: Mapping[str, float]) -> _Values:
-    return (({label: key}, value) for key, value in values.items())

@@ -6,6 +6,7 @@ success, and do not say why a request failed.
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,6 +18,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 )
 
 from otelprof import _notices
+from otelprof._export.metrics.deltas import Deltas
+from otelprof._export.metrics.environment import temporality
 from otelprof._export.metrics.periodic import Destination
 from otelprof._export.metrics.snapshot import Snapshots
 from otelprof._export.otlp import open_transport, resolve_config, spans_wanted
@@ -30,7 +33,7 @@ _UNSUPPORTED_PAUSE = 300.0  # a proxy can answer 404 for the length of a deploym
 
 
 class OtlpPush(Destination):
-    """Pushes the present values. They are cumulative, so nothing is queued: each push makes up for any that failed."""
+    """Pushes the present values. Nothing is queued: each push makes up for any that failed."""
 
     def __init__(self, snapshots: Snapshots, endpoint: str | None, read_totals: Callable[[], Totals]) -> None:
         self._snapshots, self._read_totals = snapshots, read_totals
@@ -39,13 +42,18 @@ class OtlpPush(Destination):
         spans_url = resolve_config("traces", endpoint).url
         self._shares_receiver = spans_wanted() and urlsplit(spans_url)[:2] == urlsplit(self._config.url)[:2]
         self._unsupported_until = 0.0
+        self._choose_deltas()
 
     def deliver(self, deadline: Deadline, *, leader: bool, final: bool) -> bool:
         if time.monotonic() < self._unsupported_until:
             return True
         delivered = True
-        for data in self._snapshots.take(leader):
-            answer = self._send_in_parts(encode_metrics(data), deadline)
+        for data, is_of_run in self._snapshots.take(leader):
+            deltas = self.run_deltas if is_of_run else self._own_deltas
+            answer = Answer(Verdict.RETRY)
+            with deltas.turn(deadline) if deltas else nullcontext(True) as has_turn:
+                if has_turn:
+                    answer = self._send_in_parts(encode_metrics(data), deltas, deadline)
             if answer.verdict is Verdict.UNSUPPORTED:
                 self._unsupported_until = time.monotonic() + _UNSUPPORTED_PAUSE
                 if leader:
@@ -72,6 +80,12 @@ class OtlpPush(Destination):
 
     def after_fork_in_child(self) -> None:
         self._sender.transport = open_transport(self._config)  # the parent keeps its connection
+        self._choose_deltas()
+
+    def _choose_deltas(self) -> None:
+        wanted = temporality()
+        self.run_deltas = Deltas(may_restart=False) if wanted != "cumulative" else None
+        self._own_deltas = Deltas(may_restart=True) if wanted == "delta" else None
 
     def _report_outage(self, final: bool) -> None:
         # An outage gets one message: the spans', which has the count. Until the end, more of them may come.
@@ -84,10 +98,14 @@ class OtlpPush(Destination):
     def _report(self, trouble: str) -> None:
         _notices.report(f"metrics were not delivered: {trouble}", key="metrics push")
 
-    def _send_in_parts(self, whole: ExportMetricsServiceRequest, deadline: Deadline) -> Answer:
+    def _send_in_parts(self, whole: ExportMetricsServiceRequest, deltas: Deltas | None, deadline: Deadline) -> Answer:
         """The answer that ended the push; else the last failure of a part, which cost only that part."""
         outcome = Answer(Verdict.ACCEPTED)
-        for _, answer in self._sender.send(_part(whole), deadline):
+        pending = deltas.subtract_from(whole) if deltas else []
+        for points, answer in self._sender.send(_part(whole), deadline) if pending or not deltas else ():
+            if deltas and answer.verdict is Verdict.ACCEPTED:
+                deltas.note_sent(pending[:points])
+            del pending[:points]
             if answer.verdict in (Verdict.RETRY, Verdict.UNSUPPORTED):
                 return answer
             if (answer := self._with_partial_failure(answer)).verdict is not Verdict.ACCEPTED:

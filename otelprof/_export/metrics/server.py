@@ -8,11 +8,15 @@ from functools import partial
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler
 
-from prometheus_client import CollectorRegistry, make_wsgi_app
+from opentelemetry.sdk.metrics.export import ScopeMetrics
 
 from otelprof import _notices
+from otelprof._export.metrics.endpoints import WsgiEndpoint
+from otelprof._export.metrics.producer import Conversion, Durations
+from otelprof._export.metrics.sources import Sources
 from otelprof._guest import threads
 from otelprof._guest.sockets import Socket
+from otelprof._run.port_sharing import PortSharing
 
 _RETRY_SECONDS = 0.25
 # The last leader may still be letting go of the port.
@@ -54,10 +58,10 @@ class _Server:
 class MetricsPort:
     """The port, which the run's leader holds by calling `serve` again and again."""
 
-    def __init__(self, host: str, port: int, registry: CollectorRegistry) -> None:
-        self._host, self._wanted = host.strip("[]"), port
-        registry._lock = threads.RLock()  # type: ignore[assignment]  # its own may be green, and scrapes overlap
-        self._app = make_wsgi_app(registry)
+    def __init__(self, host: str, port: int, sources: Sources) -> None:
+        self.sharing: PortSharing | None = None
+        self._host, self._wanted, self._sources = host.strip("[]"), port, sources
+        self._app = WsgiEndpoint(self._read)
         self._server: _Server | None = None
         self._try_at = self._complain_at = 0.0
         self._was_standing_by = False
@@ -82,9 +86,13 @@ class MetricsPort:
         if (earlier and earlier.thread.is_alive()) or time.monotonic() < self._try_at:
             return
         port = earlier.port if earlier else self._wanted
+        if self.sharing:
+            self.sharing.announce()
         try:
             listener = Socket.listen(self._host, port)
         except (OSError, TypeError) as error:  # TypeError: a host name that IDNA cannot encode
+            if self.sharing:
+                self.sharing.withdraw()
             self._explain(error, port)
             return
         try:
@@ -101,12 +109,20 @@ class MetricsPort:
         if server := self._server:
             server.socket.shutdown()  # wakes the thread, whose wait would keep the port
         self.drop_listener()
+        if self.sharing:
+            self.sharing.withdraw()
 
     def drop_listener(self) -> None:
         """Forgets the listener. A forked child's copy is closed already, and the parent goes on serving."""
         server, self._server = self._server, None
         if server:
             server.socket.close()
+
+    def _read(self, durations: Durations) -> list[ScopeMetrics]:
+        scopes = self._sources.of_run(durations)
+        for rank, totals in sorted(self.sharing.totals_by_rank().items()) if self.sharing else ():
+            scopes += Conversion(totals, rank).scopes(durations)
+        return scopes + self._sources.of_process()
 
     def _explain(self, error: Exception, port: int) -> None:
         now = time.monotonic()
@@ -116,6 +132,8 @@ class MetricsPort:
             _notices.report(f"{start}: {error}. Check OTELPROF_PROMETHEUS_HOST and OTELPROF_PROMETHEUS_PORT")
             return
         self._try_at = now + _RETRY_SECONDS
+        if now >= self._complain_at and self.sharing and self.sharing.is_served_by_another():
+            self._complain_at = math.inf
         if now >= self._complain_at:
             _notices.report(
                 f"{start}: the port is in use. The program goes on, and takes the port if it comes free; "

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from otelprof._run import ancestry
 from otelprof._run.live import LiveProcess, LiveRun, Watcher
-from otelprof._run.totals import Totals
+from otelprof._run.totals import Totals, by_name
+from otelprof._spool.keys import track_of
 from otelprof._spool.messages import Fields
 from otelprof.offline._encoding import decode_scope, decode_span
 from otelprof.offline._spans import Resource, Span
@@ -182,7 +183,7 @@ def _open_regions(process: LiveProcess) -> list[OpenRegion]:
 
 def _tally(totals: Totals, open_regions: list[OpenRegion], read_at_ns: int) -> _Tally:
     tally = _Tally(read_at_ns)
-    for name, region in totals.regions.items():
+    for name, region in by_name(totals.regions).items():
         tally.calls[name] += region.count
         tally.errors[name] += region.errors
         tally.ended_ns[name] += region.sum_ns
@@ -193,7 +194,7 @@ def _tally(totals: Totals, open_regions: list[OpenRegion], read_at_ns: int) -> _
 
 
 def _counters(totals: Totals) -> dict[str, int | float | None]:
-    return {name: sample.value if math.isfinite(sample.value) else None for name, sample in totals.counters.items()}
+    return {track_of(key): each.value if math.isfinite(each.value) else None for key, each in totals.counters.items()}
 
 
 def _lost(totals: Totals) -> dict[str, dict[str, int]]:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from io import BytesIO
 
 from otelprof._run import trace_file
+from otelprof._spool.constants import COUNTER_UNIT_FIELD
 from otelprof._spool.messages import Fields
 from otelprof.offline._model import Loss, checked_time
 from otelprof.offline._readers.source import CutShort, Source
@@ -125,6 +126,8 @@ class ProtobufReader:
                 raise ValueError(f"the file's format is version {version}; upgrade otelprof to read it")
         elif number == trace_file.COUNTERS:
             self._add_samples(Fields(content))
+        elif number == COUNTER_UNIT_FIELD:
+            self._trace._set_unit(Fields(content).text(1), Fields(content).text(2))
         elif number == trace_file.LOSS:
             loss = Fields(content)
             texts = loss.text(4), loss.text(5) or "file", loss.text(6) or "spans"

@@ -1,0 +1,57 @@
+"""The ranks on one host each have a run, and the same port. Whichever has the port serves them all."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from otelprof._run.locks import FileLock
+from otelprof._run.plan import Plan
+from otelprof._run.run import Run, runs_in
+from otelprof._run.totals import Totals
+
+_SERVING = "port.lock"
+
+
+class PortSharing:
+    """One run's view of the others that were given its service name and its port."""
+
+    def __init__(self, plan: Plan, run: Run) -> None:
+        self._plan, self._run = plan, run
+        self._serving: FileLock | None = None
+
+    def totals_by_rank(self) -> dict[int, Totals]:
+        """Reads the other ranks that are alive."""
+        found = {}
+        for plan, run in self._others():
+            with suppress(OSError):  # it has just ended
+                if plan.rank is not None and any(map(run.is_held, run.spools())):
+                    found[plan.rank] = run.totals()
+                    found[plan.rank].start_ns = plan.start_ns
+        return found
+
+    def announce(self) -> None:
+        """Says that this run has the port. It comes before binding, or another rank might blame a stranger."""
+        with suppress(OSError):
+            self._serving = self._serving or self._run.lock(_SERVING, create=True)
+            self._serving.take(0.05)
+
+    def withdraw(self) -> None:
+        serving, self._serving = self._serving, None
+        if serving:
+            serving.close()
+
+    def is_served_by_another(self) -> bool:
+        return self._plan.rank is not None and any(run.is_held(_SERVING) for _, run in self._others())
+
+    def _others(self) -> Iterator[tuple[Plan, Run]]:
+        with suppress(OSError):
+            for run in runs_in(Path(self._plan.root or "")):
+                with run, suppress(ValueError, OSError):
+                    plan = run.read_plan()
+                    if plan and plan.rank != self._plan.rank and _address(plan) == _address(self._plan):
+                        yield plan, run
+
+
+def _address(plan: Plan) -> tuple[object, ...]:
+    settings = plan.settings
+    return plan.host, settings.service_name, settings.prometheus_host, settings.prometheus_port
