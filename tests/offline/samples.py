@@ -4,8 +4,9 @@ import json
 import struct
 from datetime import datetime, timezone
 
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
+from opentelemetry.proto.metrics.v1.metrics_pb2 import Metric, MetricsData, ResourceMetrics, ScopeMetrics
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, TracesData
 
@@ -85,6 +86,12 @@ def loss(count, time):
     numbers = b"\x11" + struct.pack("<Q", EPOCH + time) + b"\x18" + varint(count)
     causes = field(4, b"buffer_full") + field(5, b"file") + field(6, b"spans")
     return field(1003, field(1, resource().SerializeToString()) + numbers + causes)
+
+
+def metrics(*listed, **process):
+    """A request with these metrics, each a dict in protobuf's JSON form."""
+    scoped = ScopeMetrics(metrics=[ParseDict(metric, Metric()) for metric in listed])
+    return MetricsData(resource_metrics=[ResourceMetrics(resource=resource(**process), scope_metrics=[scoped])])
 
 
 def otlp_file(folder, *records, name="run.otlp"):

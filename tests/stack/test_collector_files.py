@@ -8,7 +8,7 @@ import pytest
 
 from otelprof.offline import TraceError, load, send
 from tests.support.collectors import collector_and_jaeger, otelcol
-from tests.support.programs import run_cli, until
+from tests.support.programs import run_cli, run_python, until
 
 # Without the gate each message is compressed by itself; with it, the file is one zstd stream.
 GATES = {"messages": "-exporter.file.nativeCompression", "stream": "exporter.file.nativeCompression"}
@@ -84,6 +84,28 @@ def test_a_zstd_bomb_is_refused_long_before_its_end(tmp_path):
     with pytest.raises(TraceError, match="over the limit"):
         load(tmp_path / "bomb", progress=lambda stage, done, total: print(done, file=consumed))
     assert int(consumed.getvalue().split()[-1]) < len(bomb) / 10
+
+
+@pytest.mark.parametrize("options", [{"format": "json"}, {"format": "proto", "compression": "zstd"}])
+def test_the_metrics_file_merges_with_the_traces_file(tmp_path, options):
+    program = """
+        from otelprof import ProfilingRegion, TracingSession, trace_counter
+        with TracingSession(enabled=True, service_name="app"), ProfilingRegion("solve"):
+            trace_counter("level", 7)
+    """
+    (tmp_path / "files").mkdir()
+    for signal in ("traces", "metrics"):
+        with otelcol({"file": {"path": str(tmp_path / "files" / signal), **options}}, signals=[signal]) as collector:
+            exporters = {f"OTEL_{each.upper()}_EXPORTER": "none" for each in ("traces", "metrics")}
+            exporters[f"OTEL_{signal.upper()}_EXPORTER"] = "otlp"
+            run_python(tmp_path, program, env=collector.env() | exporters)
+            collector.server.stop()
+    trace = load(tmp_path / "files")
+    assert [(resource.service, span.name) for resource, span in trace.spans()] == [("app", "solve")]
+    [level] = [counter for counter in trace.counters if "level" in counter.name]
+    assert (level.resource.service, level.values[-1]) == ("app", 7)
+    [warning] = trace.warnings
+    assert "passed over 1 histogram, such as 'otelprof.region.duration'" in warning
 
 
 @pytest.mark.parametrize("api", ["api", "api/v3"])

@@ -8,12 +8,13 @@ from otelprof.offline._readers.chrome import ChromeReader, repair_event
 from otelprof.offline._readers.console import add_console_span
 from otelprof.offline._readers.jaeger import JaegerReader
 from otelprof.offline._readers.json_stream import MAX_RECORD_CHARACTERS, JsonStream, Malformed
-from otelprof.offline._readers.otlp_json import read_metrics, read_resource_spans
+from otelprof.offline._readers.otlp_json import MetricsReader, read_resource_spans
 from otelprof.offline._readers.source import CutShort, NotATrace, Source
 from otelprof.offline._readers.zipkin import ZipkinReader
 from otelprof.offline._text import plural
 
 _BATCH_KEYS = ("resourceSpans", "resource_spans", "batches")
+_METRICS_KEYS = ("resourceMetrics", "resource_metrics")
 _WRAPPER_KEYS = ("data", "result", "trace")
 _CONSOLE_SPAN = re.compile(r'"trace_id": ?"0x')
 _EVENT_LINE = re.compile(r'\{\s*"(?:name|cat)"\s*:[^\[]*(?:\[[^{]*)?"ph"\s*:[^{}]*(?:\{[^{}]*\}\s*)?\}\s*,\s*')
@@ -26,6 +27,7 @@ class JsonReader:
         self._stream = JsonStream(source)
         self._chrome = ChromeReader(source)
         self._zipkin = ZipkinReader(source)
+        self._metrics = MetricsReader(source)
         self._is_console = bool(_CONSOLE_SPAN.search(self._stream.head))
         self._has_small_records = False  # once known, each is decoded in one step
         self._is_known_envelope = False
@@ -64,6 +66,7 @@ class JsonReader:
     def _finish(self) -> None:
         self._chrome.finish()
         self._zipkin.finish()
+        self._metrics.finish()
         if self._strange_records and self.recognised:
             self._source.warn(f"passed over {plural(self._strange_records, 'record')} of no known trace format")
         if self._other_lines:
@@ -133,9 +136,9 @@ class JsonReader:
                 if key in _BATCH_KEYS and stream.peek() in "[n":
                     is_envelope = self._is_known_envelope = True
                     self._read_each(lambda: read_resource_spans(stream, trace))
-                elif key == "resourceMetrics":
-                    is_envelope = True
-                    self._read_each(lambda: read_metrics(values.record(stream.value()), trace))
+                elif key in _METRICS_KEYS:
+                    is_envelope = self._is_known_envelope = True
+                    self._read_each(lambda: self._metrics.add(values.record(stream.value())))
                 elif key == "traceEvents":
                     is_envelope = self._is_known_envelope = True
                     self._chrome.take_origin(rest)

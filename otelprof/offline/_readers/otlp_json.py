@@ -12,9 +12,12 @@ from otelprof.offline._json_keys import LOSS_METRIC
 from otelprof.offline._model import Loss, Trace, checked_time
 from otelprof.offline._readers import values
 from otelprof.offline._readers.json_stream import JsonStream
-from otelprof.offline._readers.source import CutShort
+from otelprof.offline._readers.source import CutShort, Source
 from otelprof.offline._readers.values import Record, text
 from otelprof.offline._spans import Attributes, Event, Link, Resource, Scope, Span
+from otelprof.offline._text import plural
+
+_NO_RECORDED_VALUE = 1  # the flag of a point that only says that its series has ended
 
 
 def read_resource_spans(stream: JsonStream, trace: Trace) -> None:
@@ -73,22 +76,38 @@ def _add_all(trace: Trace, spans: list[bytes], origin: int) -> None:
         trace._table.add(span, origin)
 
 
-def read_metrics(resource_metrics: Record, trace: Trace) -> None:
-    """Gauges and sums become counters. Histograms have no place on a timeline."""
-    resource = _known_resource(resource_metrics, trace)
-    for scope in values.record_list(resource_metrics.get("scopeMetrics")):
-        for metric in values.record_list(scope.get("metrics")):
-            for point in values.record_list(values.record(metric.get("gauge") or metric.get("sum")).get("dataPoints")):
-                name, labels = text(metric.get("name")), _attributes(point)
-                time = checked_time(_number(point, "timeUnixNano"))
-                if name == LOSS_METRIC:
-                    causes = (text(labels.get(key)) for key in ("reason", "sink", "item"))
-                    trace.losses.append(Loss(resource, time, _number(point, "asInt") % 2**63, *causes))
-                    continue
-                if labels:
-                    name += "{" + ", ".join(f"{key}={value}" for key, value in sorted(labels.items())) + "}"
-                value = values.real(point["asDouble"]) if "asDouble" in point else _number(point, "asInt")
-                trace._add_sample(resource, name, time, value)
+class MetricsReader:
+    """Makes counters of gauges and sums. Histograms and summaries have no place on a timeline."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._trace = source, source.trace
+        self._passed_over: set[str] = set()
+
+    def add(self, resource_metrics: Record) -> None:
+        resource = _known_resource(resource_metrics, self._trace)
+        for scope in values.record_list(_fields(resource_metrics).get("scopeMetrics")):
+            for metric in values.record_list(scope.get("metrics")):
+                name = text(metric.get("name"))
+                if "gauge" not in metric and "sum" not in metric:
+                    self._passed_over.add(name)
+                for point in values.listed(_fields(metric.get("gauge") or metric.get("sum")).get("dataPoints")):
+                    self._add_point(resource, name, _fields(point))
+
+    def finish(self) -> None:
+        if self._passed_over:
+            count, example = plural(len(self._passed_over), "histogram"), min(self._passed_over)[:80]
+            self._source.warn(f"passed over {count}, such as {example!r}: only gauges and sums become counters")
+
+    def _add_point(self, resource: Resource, name: str, point: Record) -> None:
+        labels, time = _attributes(point), checked_time(_number(point, "timeUnixNano"))
+        if name == LOSS_METRIC:
+            causes = (text(labels.get(key)) for key in ("reason", "sink", "item"))
+            self._trace.losses.append(Loss(resource, time, _number(point, "asInt") % 2**63, *causes))
+        elif not _number(point, "flags") & _NO_RECORDED_VALUE:
+            if labels:
+                name += "{" + ", ".join(f"{key}={value}" for key, value in sorted(labels.items())) + "}"
+            value = values.real(point["asDouble"]) if "asDouble" in point else _number(point, "asInt")
+            self._trace._add_sample(resource, name, time, value)
 
 
 def _resource(holder: Record) -> Resource:

@@ -3,17 +3,22 @@
 from collections.abc import Callable
 from enum import Enum, auto
 from io import BytesIO
+from typing import Any
 
 from otelprof._run import trace_file
 from otelprof._spool.constants import COUNTER_UNIT_FIELD
 from otelprof._spool.messages import Fields
 from otelprof.offline._model import Loss, checked_time
-from otelprof.offline._readers.source import CutShort, Source
+from otelprof.offline._readers.otlp_json import MetricsReader
+from otelprof.offline._readers.source import CutShort, NotATrace, Source
 from otelprof.offline._spans import Resource
 
 MAX_RECORD_BYTES = 256 << 20
 
 _BATCH_TAG, _HEADER_TAG = b"\x0a", b"\xca\x3e"
+_SPAN_NUMBERS = (6, 7, 8)  # kind, start and end
+_METRIC_DATA = (5, 7, 9, 10, 11)
+_LOG_TIME, _LOG_OBSERVED_TIME = 1, 11
 
 
 class Framing(Enum):
@@ -63,11 +68,35 @@ def _read_varint(read: Callable[[int], bytes], first: bytes = b"") -> int:
     raise ValueError("a protobuf field is malformed")
 
 
+def _first_item(batch: bytes) -> bytes:
+    return next((item for scope in Fields(batch).repeated(2) for item in Fields(scope).repeated(2)), b"")
+
+
+def _is_metric(item: Fields) -> bool:
+    """A span has numbers. A metric has none, and its data points are in one of five fields."""
+    return not any(map(item.has_integer, _SPAN_NUMBERS)) and any(
+        item.data(number).startswith((b"\x0a", b"\x10")) for number in _METRIC_DATA
+    )
+
+
+def _metrics_as_json(batch: bytes) -> dict[str, Any]:
+    # Imported here, since protobuf is slow to load and spans do not need it.
+    from google.protobuf.json_format import MessageToDict
+    from google.protobuf.message import DecodeError
+    from opentelemetry.proto.metrics.v1.metrics_pb2 import ResourceMetrics
+
+    try:
+        return MessageToDict(ResourceMetrics.FromString(batch))
+    except DecodeError:
+        raise ValueError("the file is damaged: a batch of metrics is malformed") from None
+
+
 class ProtobufReader:
     def __init__(self, source: Source, framing: Framing) -> None:
         self._source, self._trace, self._framing = source, source.trace, framing
         self._offset = self._record_offset = 0
-        self.recognised = False
+        self._metrics = MetricsReader(source)
+        self.recognised = self._has_header = False
 
     def place(self) -> str:
         return f"byte {self._record_offset:,}"
@@ -76,6 +105,7 @@ class ProtobufReader:
         while True:
             self._record_offset = self._offset
             if not (first := self._read(1)):
+                self._metrics.finish()
                 return
             if self._framing is Framing.NONE:
                 self._read_field(first)
@@ -121,7 +151,7 @@ class ProtobufReader:
         if number == trace_file.BATCH:
             self._add_batch(content)
         elif number == trace_file.HEADER:
-            self.recognised = True
+            self.recognised = self._has_header = True
             if (version := Fields(content).integer(1)) > trace_file.FORMAT_VERSION:
                 raise ValueError(f"the file's format is version {version}; upgrade otelprof to read it")
         elif number == trace_file.COUNTERS:
@@ -138,7 +168,16 @@ class ProtobufReader:
             self._trace._kernel_events.append(content)
 
     def _add_batch(self, batch: bytes) -> None:
-        self._trace._add_batch(batch)
+        # The three signals have one envelope, and only their items tell them apart.
+        item = Fields(b"" if self._has_header else _first_item(batch))
+        if item.has_integer(_LOG_TIME) or item.has_integer(_LOG_OBSERVED_TIME):
+            if not self.recognised:
+                raise NotATrace(f"{self._source.name}: not a trace: it holds OTLP logs")
+            raise ValueError("there are logs among the spans; export each signal to a file of its own")
+        if _is_metric(item):
+            self._metrics.add(_metrics_as_json(batch))
+        else:
+            self._trace._add_batch(batch)
         self.recognised = True
 
     def _resource(self, message: Fields) -> Resource:
