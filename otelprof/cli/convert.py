@@ -19,7 +19,7 @@ def command(
             "--output",
             "-o",
             help="The suffix picks the format: .pftrace or .perfetto-trace (Perfetto), .json (Chrome), "
-            ".jsonl (OTLP JSON Lines) or .otlp.",
+            ".jsonl (OTLP JSON Lines), .otlp, or .csv (a row for each span).",
         ),
     ],
     begin_end: Annotated[
@@ -38,11 +38,11 @@ def command(
     from otelprof.offline._output import check_output
     from otelprof.offline._text import plural
 
-    check_output(output)
+    suffix = check_output(output)
     with _traces.progress_bars() as progress:
         trace = _traces.load(inputs, keep=keep, shifts_ns=_traces.parse_shifts(shift), parent=parent, progress=progress)
         convert(trace, output, complete_events=not begin_end, progress=progress)
     _traces.show_warnings(trace.warnings)
     samples = sum(len(counter.values) for counter in trace.counters)
-    counters = f" and {plural(samples, 'counter sample')}" if samples else ""
+    counters = f" and {plural(samples, 'counter sample')}" if samples and suffix != ".csv" else ""
     _traces.tell(f"Wrote {plural(len(trace), 'span')}{counters} to {output}")

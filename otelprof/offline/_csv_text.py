@@ -7,7 +7,7 @@ from typing import Any
 
 
 def as_csv(first_columns: Iterable[str], rows: Iterable[Mapping[str, object]]) -> str:
-    rows = [{_inert(key): _inert(value) for key, value in row.items()} for row in rows]
+    rows = [{inert(key): inert(value) for key, value in row.items()} for row in rows]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys([*first_columns, *(key for row in rows for key in row)])))
     writer.writeheader()
@@ -15,7 +15,7 @@ def as_csv(first_columns: Iterable[str], rows: Iterable[Mapping[str, object]]) -
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     if not isinstance(value, str):
         return value

@@ -4,3 +4,5 @@
 LOSS_METRIC = "otelprof.lost"
 # Chrome JSON keeps its absolute origin under this key of `otherData`.
 ORIGIN_KEY = "originUnixNano"
+# True on a slice that only sums up others, as clang's "Total Frontend" does. Timelines show it; figures leave it out.
+SUMMARY_ATTRIBUTE = "otelprof.summary"

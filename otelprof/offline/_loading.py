@@ -1,5 +1,6 @@
 """Reads the inputs into one trace, finds its parents, and says what is odd about it."""
 
+import copy
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from otelprof.offline._clocks import report_skew, shift_clocks
 from otelprof.offline._filters import Filter, apply_filter, likely_mistakes
 from otelprof.offline._inputs import STANDARD_INPUT, Inputs, find_files
 from otelprof.offline._live_files import LiveFiles
+from otelprof.offline._merging import merge_profiles
 from otelprof.offline._model import Progress, Trace, TraceError, describe_loss, no_progress
 from otelprof.offline._readers import read_source
 from otelprof.offline._readers.source import NotATrace, Source
@@ -41,14 +43,27 @@ def load(
         raise TraceError(f"cannot read {error.filename or 'the input'}: {error.strerror or error}") from error
     if still_written := live and live.describe():
         trace.warnings.insert(0, still_written)
+    merge_profiles(trace)
     if shifts_ns:
         shift_clocks(trace, shifts_ns)
     _resolve(trace, keep, is_live=bool(still_written))
     return trace
 
 
-def loaded(inputs: Inputs | Trace, progress: Progress = no_progress) -> Trace:
-    return inputs if isinstance(inputs, Trace) else load(inputs, progress=progress)
+def loaded(inputs: Inputs | Trace, progress: Progress = no_progress, *, with_summaries: bool = False) -> Trace:
+    """The inputs as a trace. Slices that only sum up others would count twice, so only writers ask for them."""
+    trace = inputs if isinstance(inputs, Trace) else load(inputs, progress=progress)
+    if with_summaries or not (summaries := trace._table.summary_rows()):
+        return trace
+    rest = copy.copy(trace)
+    rest._table = trace._table.without_summaries()
+    _span_graph.resolve(rest._table)
+    example = trace._table.name_of(summaries[0])[:80]
+    rest.warnings = [
+        *trace.warnings,
+        f"{plural(len(summaries), 'summary slice')} left out, such as {example!r}: the same time would count twice",
+    ]
+    return rest
 
 
 def _read_all(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from otelprof._errors import OtelprofError
 from otelprof.offline._encoding import (
@@ -13,9 +13,13 @@ from otelprof.offline._encoding import (
     decode_scope,
     decode_span,
 )
+from otelprof.offline._span_rows import data_frame
 from otelprof.offline._span_table import MAX_TIME_NS as MAX_TIME_NS
 from otelprof.offline._span_table import SpanTable
 from otelprof.offline._spans import Event, Resource, Scope, Span
+
+if TYPE_CHECKING:
+    import pandas
 
 # Told the stage ("Reading", "Writing", "Sending"), how much of it is done, and the total if that is known.
 Progress = Callable[[str, int, int | None], None]
@@ -92,6 +96,7 @@ class Trace:
         self._origins: list[Origin] = []
         self._kernel_events: list[bytes] = []
         self._resources: list[Resource] = []
+        self._profiles: list[list[Resource]] = []  # the processes of each Chrome input that another tool wrote
         self._counters: dict[tuple[Resource, str], Counter] = {}
         self._units: dict[str, str] = {}  # by the counter's name
         self._resource_by_encoding: dict[bytes, Resource] = {}
@@ -104,6 +109,10 @@ class Trace:
         """Each span with its resource, in the order in which they were read."""
         for row in range(len(self._table)):
             yield self._resource_of(row), self._span(row)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each span, with its times, ids, process and thread, and a column for each attribute."""
+        return data_frame(self)
 
     @property
     def counters(self) -> list[Counter]:

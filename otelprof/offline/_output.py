@@ -10,13 +10,15 @@ from otelprof.offline._inputs import PathLike
 from otelprof.offline._model import TraceError
 from otelprof.settings import TRACE_SUFFIXES
 
+_SUFFIXES = (*TRACE_SUFFIXES, ".csv")
+
 
 def check_output(output: PathLike) -> str:
     """Refuses a name that no trace can be written to. Returns its suffix."""
     path = Path(output)
-    if path.suffix.lower() not in TRACE_SUFFIXES:
-        hint = "; `otelprof report` writes HTML and CSV" if path.suffix.lower() in (".html", ".htm", ".csv") else ""
-        raise TraceError(f"{output}: the suffix picks the format, and must be one of {', '.join(TRACE_SUFFIXES)}{hint}")
+    if path.suffix.lower() not in _SUFFIXES:
+        hint = "; `otelprof report` writes HTML" if path.suffix.lower() in (".html", ".htm") else ""
+        raise TraceError(f"{output}: the suffix picks the format, and must be one of {', '.join(_SUFFIXES)}{hint}")
     if not path.parent.is_dir():
         raise TraceError(f"{output}: there is no folder {path.parent}")
     return path.suffix.lower()

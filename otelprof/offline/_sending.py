@@ -29,7 +29,7 @@ def send(
     """
     from otelprof._export.otlp import open_span_sink  # nothing else here needs an HTTP or gRPC client
 
-    trace = loaded(inputs)
+    trace = loaded(inputs, with_summaries=True)
     check_fits_otlp(trace)
     if len(trace) and trace.extent_ns[0] < _YEAR_2000_NS:
         trace.warnings.append("these times do not count from 1970, so a search by date will miss them; see --shift")

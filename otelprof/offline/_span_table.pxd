@@ -20,6 +20,7 @@ cdef enum:
     MEASURED = 8  # it has perf.* or sched.* attributes
     LINKED = 16
     REPARENTED = 32  # the row's parent_id replaces the stored span's
+    SUMMARY = 64  # it repeats the time of other rows
 
 ctypedef struct Row:
     int64_t start

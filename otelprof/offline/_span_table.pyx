@@ -94,6 +94,8 @@ cdef class SpanTable:
                     thread_name = to_bytes(value.content)
                 elif equals(key, "otelprof.unfinished") and value.value:
                     row.flags |= UNFINISHED
+                elif equals(key, "otelprof.summary") and value.value:
+                    row.flags |= SUMMARY
                 elif starts_with(key, "perf.") or starts_with(key, "sched."):
                     row.flags |= MEASURED
             elif field.number == SPAN_EVENTS:
@@ -106,7 +108,7 @@ cdef class SpanTable:
                     if status.number == 3 and status.value == 2:
                         row.flags |= FAILED
         if ids != 3:
-            raise ValueError("a span lacks its 16-byte trace id or 8-byte span id (metrics and logs are not traces)")
+            raise ValueError("a span lacks its 16-byte trace id or 8-byte span id")
         if row.end < row.start:
             row.end = row.start
             row.flags |= REVERSED
@@ -126,9 +128,7 @@ cdef class SpanTable:
 
     cdef int fetch(self, int32_t index, View *span) except -1:
         """The encoded span, with any new parent and shift. It is good until the next call to this table."""
-        if not 0 <= index < self.count:
-            raise IndexError(index)
-        cdef Row *row = &self.rows[index]
+        cdef Row *row = &self.rows[checked_row(self, index)]
         cdef int64_t shift = self.shifts[self.origin(index)] if self.shifts else 0
         span[0] = view_at(self.store.read(row.offset, row.size), row.size)
         if shift or row.flags & REPARENTED:
@@ -147,16 +147,23 @@ cdef class SpanTable:
         return to_bytes(span)
 
     def origin_of(self, int32_t row):
-        if not 0 <= row < self.count:
-            raise IndexError(row)
-        return self.origin(row)
+        return self.origin(checked_row(self, row))
+
+    def name_of(self, int32_t row):
+        return self.names[self.rows[checked_row(self, row)].name]
+
+    def times_of(self, int32_t row):
+        return self.rows[checked_row(self, row)].start, self.rows[row].end
+
+    def replace(self, int32_t row, bytes span not None):
+        """Puts another encoded span in a row. Only before parents are resolved and clocks shifted."""
+        cdef Row replacement
+        self.describe(view_of(span), &replacement, self.origin_of(row))
+        self.rows[row] = replacement
 
     def amend(self, int32_t row, bytes fields not None):
-        """Adds encoded fields to a span. Only for readers, before parents are resolved and clocks shifted."""
-        cdef Row amended
-        span = self.encoded(row) + fields
-        self.describe(view_of(span), &amended, self.origin(row))
-        self.rows[row] = amended
+        """Replaces a span with itself and these encoded fields."""
+        self.replace(row, self.encoded(row) + fields)
 
     def adopt(self, int32_t parent, int32_t child):
         """Makes a span without a parent the child of another in its trace."""
@@ -187,6 +194,31 @@ cdef class SpanTable:
             used[self.rows[index].thread] = 1
         return [number for number, flag in enumerate(used) if flag]
 
+    def rows_by_thread(self):
+        cdef int32_t index
+        rows = [array("i") for _ in self.threads]
+        for index in range(self.count):
+            rows[self.rows[index].thread].append(index)
+        return rows
+
+    def without_summaries(self):
+        """A table for reading only, which shares this one's spans. It must be resolved."""
+        cdef SpanTable other = SpanTable()
+        cdef int32_t index
+        other.store, other.names, other.threads, other.shifts = self.store, self.names, self.threads, self.shifts
+        put_raw(&other.origin_of_thread, self.origin_of_thread.data, self.origin_of_thread.size)
+        check_memory(&other.origin_of_thread)
+        for index in range(self.count):
+            if not self.rows[index].flags & SUMMARY:
+                (<Row *>extend(&other.row_memory, sizeof(Row)))[0] = self.rows[index]
+                other.count += 1
+        other.rows = <Row *>other.row_memory.data
+        return other
+
+    def summary_rows(self):
+        cdef int32_t index
+        return [index for index in range(self.count) if self.rows[index].flags & SUMMARY]
+
     def count_unfinished(self):
         return count_flagged(self, UNFINISHED)
 
@@ -204,6 +236,12 @@ cdef class SpanTable:
         if self.count:
             merge_sort(self.rows, &rows[0], self.count, &spare[0])
         return order
+
+
+cdef inline int32_t checked_row(SpanTable table, int32_t row) except -1:
+    if not 0 <= row < table.count:
+        raise IndexError(row)
+    return row
 
 
 cdef int32_t count_flagged(SpanTable table, uint32_t flag) noexcept:

@@ -30,7 +30,7 @@ _PARENT_IS_KNOWN, _PARENT_IS_REMOTE = 0x100, 0x200
 
 
 class FileSpanExporter(SpanExporter):
-    """Writes spans in the format that the suffix names: .otlp, .pftrace, .perfetto-trace, .json or .jsonl.
+    """Writes spans in the format that the suffix names: .otlp, .pftrace, .perfetto-trace, .json, .jsonl or .csv.
 
     Each batch is appended to an .otlp file at once. Another format is made from that file at `shutdown`.
     """

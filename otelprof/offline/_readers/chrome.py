@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from otelprof.offline._encoding import (
     encode_amendment,
     encode_span,
 )
-from otelprof.offline._json_keys import ORIGIN_KEY
+from otelprof.offline._json_keys import ORIGIN_KEY, SUMMARY_ATTRIBUTE
 from otelprof.offline._model import Instant, checked_time
 from otelprof.offline._readers import values
 from otelprof.offline._readers.chrome_nesting import Slices
@@ -73,14 +74,18 @@ class ChromeReader:
         self._origin_ns = self._without_phase = 0
         self._latest_ns: int | None = None
         self._rank: int | None = None
+        self._host = ""
+        self._late_origin_ns = 0
+        self._has_ids = False
         self._first_row, self._first_thread = len(source.trace), len(source.trace._table.threads)
 
     def take_origin(self, envelope: Record) -> None:
-        other = envelope.get("otherData")
-        origin = (isinstance(other, dict) and other.get(ORIGIN_KEY)) or envelope.get("baseTimeNanoseconds")
-        self._origin_ns = values.number(origin or 0, "the time origin")
+        self._origin_ns = _origin_ns(envelope)
 
     def take_metadata(self, envelope: Record) -> None:
+        self._host = text(envelope.get("host_name")) or self._host
+        if not self._origin_ns:  # some versions of PyTorch give it after the events, as does sorting the keys
+            self._late_origin_ns = _origin_ns(envelope) or self._late_origin_ns
         distributed = envelope.get("distributedInfo")  # PyTorch
         if isinstance(distributed, dict) and isinstance(distributed.get("rank"), int):
             self._rank = distributed["rank"]
@@ -105,7 +110,9 @@ class ChromeReader:
         if phase == "C":
             self._add_samples(event, name, time, args)
             return
-        thread = self._async_track(event) if phase in "benSFTp" else self._thread(event)
+        # clang writes the files that a thread includes as async slices, though they are that thread's own time.
+        is_async = phase in "benSFTp" and not (name == event.get("cat") == "Source" and event.get("id") == 0)
+        thread = self._async_track(event) if is_async else self._thread(event)
         if phase == "X":
             row = self._close(thread, self._span(event, thread, time, args), end)
             for flag, flow_phase in (("flow_in", "f"), ("flow_out", "s")):
@@ -143,12 +150,34 @@ class ChromeReader:
             rank = pid if self.pids_are_ranks else self._rank
             if isinstance(rank, int):
                 resource.attributes["otelprof.rank"] = rank
+            if self._host:
+                resource.attributes.setdefault("host.name", self._host)
+        if self._late_origin_ns:
+            self._move_to_origin(self._late_origin_ns)
+        if self._processes and not self._has_ids and not self._root_parent:
+            self._trace._profiles.append(list(self._processes.values()))
         names = {(thread.origin, thread.tid): thread.name for thread in self._threads.values() if thread.name}
         for number in range(self._first_thread, len(table.threads)):  # metadata may follow the events
             origin, tid, name = table.threads[number]
             table.threads[number] = origin, tid, name or names.get((origin, tid), "")
         for kind, number in (+self._ignored).most_common(5):
             self._source.warn(f"passed over {plural(number, 'event')} {kind}")
+
+    def _move_to_origin(self, origin_ns: int) -> None:
+        trace, processes = self._trace, set(self._processes.values())
+        for instant in trace.instants:
+            if instant.resource in processes:
+                instant.event.time_ns = checked_time(instant.event.time_ns + origin_ns)
+        for row in range(self._first_row, len(trace)):
+            if trace._resource_of(row) in processes:
+                span = trace._span(row)
+                span.start_ns, span.end_ns = (checked_time(time + origin_ns) for time in (span.start_ns, span.end_ns))
+                for event in span.events:
+                    event.time_ns += origin_ns
+                trace._table.replace(row, encode_span(span))
+        for counter in trace.counters:
+            if counter.resource in processes:
+                counter.times_ns = array("q", [checked_time(time + origin_ns) for time in counter.times_ns])
 
     def _process(self, event: Record) -> Resource:
         pid = _identity(event.get("pid", 0))
@@ -199,8 +228,11 @@ class ChromeReader:
             if not self._root_parent:
                 span.trace_id, span.span_id, span.parent_id = ids
             values.lift_tags(span)
+            self._has_ids = True
         elif event.get("cat"):
             args.setdefault("otelprof.group", text(event["cat"]))
+        if _is_summary(event, args):
+            args[SUMMARY_ATTRIBUTE] = True
         if thread.tid is not None:
             args["thread.id"] = thread.tid
         if thread.name:
@@ -252,6 +284,19 @@ class ChromeReader:
             links[target].append(Link(sources[source].trace_id, sources[source].span_id))
         for row, arriving in links.items():
             self._trace._table.amend(row, encode_amendment(links=arriving))
+
+
+def _origin_ns(envelope: Record) -> int:
+    other = envelope.get("otherData")
+    origin = (isinstance(other, dict) and other.get(ORIGIN_KEY)) or envelope.get("baseTimeNanoseconds")
+    return values.number(origin or 0, "the time origin")
+
+
+def _is_summary(event: Record, args: Record) -> bool:
+    """Whether it is one of clang's totals by name, or PyTorch's slice for the time that it profiled."""
+    if "avg ms" in args:
+        return text(event.get("name")).startswith("Total ")
+    return "Op count" in args and event.get("cat") == "Trace"
 
 
 def _identity(value: object) -> int | str:

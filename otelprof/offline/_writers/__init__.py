@@ -5,6 +5,7 @@ from otelprof.offline._loading import loaded
 from otelprof.offline._model import Progress, Trace, no_progress
 from otelprof.offline._output import check_output, replacing
 from otelprof.offline._writers.chrome import write_chrome
+from otelprof.offline._writers.csv import write_csv
 from otelprof.offline._writers.otlp import write_otlp
 from otelprof.offline._writers.otlp_json import write_json_lines
 from otelprof.offline._writers.perfetto import write_perfetto
@@ -18,7 +19,7 @@ def convert(
     To filter or shift, pass what `load` returns. Chrome JSON has X events, or B and E if `complete_events` is false.
     """
     suffix = check_output(output)
-    trace = loaded(inputs, progress)
+    trace = loaded(inputs, progress, with_summaries=True)
     with replacing(output, trace.files) as file:
         if suffix == ".json":
             write_chrome(trace, file, complete_events, progress)
@@ -26,8 +27,10 @@ def convert(
             write_json_lines(trace, file, progress)
         elif suffix == ".otlp":
             write_otlp(trace, file, progress)
+        elif suffix == ".csv":
+            write_csv(trace, file, progress)
         else:
             write_perfetto(trace, file, progress)
-    if trace._kernel_events and suffix in (".json", ".jsonl"):
+    if trace._kernel_events and suffix in (".json", ".jsonl", ".csv"):
         trace.warnings.append("kernel events are left out: only .pftrace and .otlp can hold them")
     return trace
