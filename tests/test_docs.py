@@ -12,12 +12,12 @@ from tests.support.tools import ROOT
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 # tests/hosts runs these, and checks what they record.
 RUN_ELSEWHERE = [example("processes", "import Parallel"), example("regions", "import torch")]
-# A fragment imports nothing, and is only compiled.
+# A fragment imports nothing, and is only compiled. test_guide.py runs the guide's.
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, code in enumerate(blocks(page.read_text(), "python"))
-    if code not in RUN_ELSEWHERE
+    if code not in RUN_ELSEWHERE and page.stem != "guide"
 ]
 
 

@@ -1,4 +1,4 @@
-"""Back ends pass regions, phases and counters on to other profilers. docs/backends.md says how to write one."""
+"""Back ends pass regions, phases and counters on to other profilers. docs/other-tools.md says how to write one."""
 
 from otelprof.backends._protocol import Backend, BackendUnavailable, Range
 

@@ -1,4 +1,4 @@
-"""Where kernel events go: to the file as KernelEvents (docs/kernel-events.md), and to the network as spans."""
+"""Where kernel events go: to the file as KernelEvents (docs/linux.md), and to the network as spans."""
 
 import os
 import struct

@@ -174,9 +174,9 @@ def test_the_reference_is_true(name):
 
 def test_the_docs_name_every_variable_that_is_read_and_invent_none():
     in_code = set(re.findall(r'"([A-Z]+_[A-Z_]+)"', Path(settings.__file__).read_text()))
-    pages = {page: (ROOT / f"docs/{page}.md").read_text() for page in ("settings", "coming-from", "backends")}
+    pages = {page: (ROOT / f"docs/{page}.md").read_text() for page in ("settings", "other-tools")}
     assert in_code <= set(re.findall(r"[A-Z]+_[A-Z_]+", pages["settings"]))
-    assert {name for name in in_code if not name.startswith("OTEL")} <= set(re.findall(r"\w+", pages["coming-from"]))
+    assert {name for name in in_code if not name.startswith("OTEL")} <= set(re.findall(r"\w+", pages["other-tools"]))
     assert set(re.findall(r"OTELPROF_[A-Z_]+", "".join(pages.values()))) <= in_code
 
 

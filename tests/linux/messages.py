@@ -1,4 +1,4 @@
-"""The stored kernel events as docs/kernel-events.md describes them, for protobuf's own library to read and write."""
+"""The stored kernel events as docs/linux.md describes them, for protobuf's own library to read and write."""
 
 from collections.abc import Mapping
 from types import SimpleNamespace

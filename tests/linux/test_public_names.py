@@ -17,7 +17,7 @@ def attributes_of(value):
 
 
 @pytest.mark.parametrize(
-    ("package", "page"), [("linux", "perf-counters"), ("backends", "backends"), ("metrics", "metrics")]
+    ("package", "page"), [("linux", "linux"), ("backends", "other-tools"), ("metrics", "metrics")]
 )
 def test_every_public_name_is_documented(package, page):
     module = importlib.import_module(f"otelprof.{package}")

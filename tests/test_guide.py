@@ -1,0 +1,65 @@
+"""Each path of the guide, with its files and its commands as they stand there. tests/notebooks runs the notebook."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import tools
+from tests.support.manual import blocks
+from tests.support.receivers import free_ports, receiver
+from tests.support.traces import assert_no_orphans, count_names, only, read_spans
+
+GUIDE = (tools.ROOT / "docs/guide.md").read_text()
+STOP_JOBS_AT_EXIT = "trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT"
+
+
+def follow(title, folder, replacements=None, env=None):
+    """Saves a section's file under the name in its first line, runs its commands, and returns what they printed."""
+    section = GUIDE.partition(f"\n## {title}\n")[2].partition("\n## ")[0]
+    [source] = blocks(section, "(?:python|c)")
+    (folder / source.split()[1]).write_text(source)
+    [console] = blocks(section, "console")
+    script = "\n".join(re.findall(r"^\$ (?!pip )(.*)", console, re.MULTILINE))
+    if replacements:
+        assert all(old in script for old in replacements)
+        script = re.sub("|".join(replacements), lambda found: replacements[found[0]], script)
+    done = subprocess.run(
+        ["bash", "-e", "-o", "pipefail", "-c", f"{STOP_JOBS_AT_EXIT}\n{script}\nwait"],
+        cwd=folder,
+        env={**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_a_service(tmp_path):
+    port, metrics = free_ports(2)
+    with receiver() as collector:
+        # A request's span ends just after its answer is sent.
+        replacements = {"curl 127": "sleep 1; curl 127", "8000": str(port), "9464": str(metrics)}
+        shown = follow("A service", tmp_path, replacements, {**collector.env, "no_proxy": "127.0.0.1"})
+    assert only(collector.spans(), "price").parent_span_id == only(collector.spans(), "GET /quote").span_id
+    assert re.search(r'otelprof_region_duration_seconds_count\{region="price",tenant="acme"\} 1', shown)
+    assert re.search(r'otelprof_span_duration_seconds_count\{span="GET /quote".*\} 1', shown)
+
+
+def test_a_cluster_job(tmp_path):
+    shown = follow("A cluster job", tmp_path, {"mpirun -n 3": shlex.join(tools.mpirun(3))})
+    spans = [span for rank in range(3) for span in read_spans(tmp_path / f"run.{rank}.otlp")]
+    assert_no_orphans(spans)
+    assert len({span.trace_id for span in spans}) == 1
+    assert (count_names(spans)["compute"], count_names(spans)["exchange"]) == (30, 30)
+    assert "imbalance" in shown.lower()
+
+
+def test_native_code(tmp_path):
+    shown = follow("Native code", tmp_path)
+    spans = read_spans(tmp_path / "run.otlp")
+    assert [span.parent_span_id for span in spans if span.name == "step"] == [only(spans, "solve").span_id] * 14
+    assert "residual" in shown
