@@ -54,6 +54,10 @@ def _unwrap(lines: list[str]) -> list[str]:
     return [f"get_ipython().run_cell_magic('otelprof', {arguments!r}, {_REST_OF_THE_CELL!r})\n", *lines[1:]]
 
 
+# IPython leaves such a step out when it asks whether the input is complete, so a terminal still waits for the body.
+_unwrap.has_side_effects = True  # type: ignore[attr-defined]
+
+
 @magic_arguments("otelprof")  # type: ignore[untyped-decorator]
 @argument(  # type: ignore[untyped-decorator]
     "--functions",

@@ -92,6 +92,7 @@ def test_in_a_terminal_the_report_is_text(tmp_path):
 
         shell = TerminalInteractiveShell.instance(simple_prompt=True)
         shell.run_cell({SET_UP!r})
+        assert shell.check_complete("%%otelprof")[0] == "incomplete"
         shell.run_cell({"%%otelprof" + chr(10) + WORK.format("solve")!r})
     """
     assert re.search(r"solve +1 ", run_python(tmp_path, source).stdout)
@@ -113,3 +114,8 @@ def test_outside_ipython_a_second_session_is_an_error_that_names_the_first(tmp_p
         assert TracingSession.current() is None and not first
     """
     assert "TracingSession.current().close()" in run_python(tmp_path, source).stdout
+
+
+def test_the_magic_has_help(cell):
+    output = cell("print(get_ipython().find_cell_magic('otelprof').__doc__)")
+    assert "--functions GLOBS" in output.text and "Profile this cell" in output.text

@@ -32,7 +32,9 @@ def page(*origins, size=(1400, 700)):
         browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
         context = browser.new_context(viewport={"width": size[0], "height": size[1]}, service_workers="block")
         context.route(lambda url: not url.startswith(allowed), refuse)
-        context.route_web_socket("**", lambda socket: refused.append(socket.url))
+        context.route_web_socket(
+            lambda url: not url.replace("ws", "http", 1).startswith(allowed), lambda socket: refused.append(socket.url)
+        )
         opened = context.new_page()
         opened.refused = refused
         yield opened
