@@ -16,9 +16,7 @@ def attributes_of(value):
     return [name for name in (*vars(value), *fields) if not name.startswith("_")]
 
 
-@pytest.mark.parametrize(
-    ("package", "page"), [("linux", "linux"), ("backends", "other-tools"), ("metrics", "metrics")]
-)
+@pytest.mark.parametrize(("package", "page"), [("linux", "linux"), ("backends", "other-tools"), ("metrics", "metrics")])
 def test_every_public_name_is_documented(package, page):
     module = importlib.import_module(f"otelprof.{package}")
     code = " ".join(re.findall(r"```.*?```|`.*?`", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL))
