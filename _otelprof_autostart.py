@@ -11,3 +11,7 @@ def start_if_asked() -> None:
         from otelprof._autostart import start
 
         start()
+    if os.environ.get("OTELPROF_RUN"):  # the launcher's own sitecustomize hides the one that would do this
+        from otelprof._runtime.functions import watch_as_invited
+
+        watch_as_invited()

@@ -141,3 +141,147 @@ static inline void make_immortal(PyObject *object) {
 #endif
 
 #endif
+
+/* The interpreter's own frames, which can be read without making frame objects, and the hook that sees each of them
+ * before Python 3.12. Only a module that defines OTELPROF_READS_FRAMES includes the internal headers. */
+#if defined(OTELPROF_READS_FRAMES) && !defined(HAS_MONITORING)
+#define HAS_MONITORING (PY_VERSION_HEX >= 0x030C0000)
+
+#define Py_BUILD_CORE 1
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe.h>
+#elif PY_VERSION_HEX >= 0x030B0000
+#include <internal/pycore_frame.h>
+#else
+#include <frameobject.h>
+#endif
+#undef Py_BUILD_CORE
+
+#if PY_VERSION_HEX >= 0x030B0000
+typedef struct _PyInterpreterFrame Frame;
+#else
+typedef PyFrameObject Frame;
+#endif
+
+#if PY_VERSION_HEX >= 0x030D0000
+#define code_of(frame) ((PyObject *)_PyFrame_GetCode(frame))
+#define innermost_frame() (PyThreadState_Get()->current_frame)
+#else
+#define code_of(frame) ((PyObject *)(frame)->f_code)
+#if PY_VERSION_HEX >= 0x030B0000
+#define innermost_frame() (PyThreadState_Get()->cframe->current_frame)
+#else
+#define innermost_frame() (PyThreadState_Get()->frame)
+#endif
+#endif
+
+#define globals_of(frame) ((frame)->f_globals)
+
+/* The frame itself, or the nearest before it that is not one of the interpreter's stand-ins; or NULL. */
+static inline Frame *real_frame(Frame *frame) {
+#if PY_VERSION_HEX >= 0x030B0000
+    while (frame && _PyFrame_IsIncomplete(frame))
+        frame = frame->previous;
+#endif
+    return frame;
+}
+
+#if PY_VERSION_HEX >= 0x030B0000
+#define caller_of(frame) real_frame((frame)->previous)
+#else
+#define caller_of(frame) ((frame)->f_back)
+#endif
+
+/* If the frame is of a wrapper that stands in for another function, a function that has that one's names; else NULL. */
+static inline PyObject *function_wrapped_by(Frame *frame) {
+    PyCodeObject *code = (PyCodeObject *)code_of(frame);
+#if PY_VERSION_HEX >= 0x030B0000
+#if PY_VERSION_HEX >= 0x030E0000
+    PyFunctionObject *function = _PyFrame_GetFunction(frame);
+#elif PY_VERSION_HEX >= 0x030C0000
+    PyFunctionObject *function = (PyFunctionObject *)frame->f_funcobj;
+#else
+    PyFunctionObject *function = frame->f_func;
+#endif
+    if (function && PyFunction_Check(function) && function->func_qualname != code->co_qualname && function->func_dict)
+        return PyDict_GetItemString(function->func_dict, "__wrapped__") ? (PyObject *)function : NULL;
+#else
+    /* A frame does not know its function. A wrapper is taken to be a closure over one that takes any arguments. */
+    PyObject **cells = frame->f_localsplus + code->co_nlocals + PyTuple_GET_SIZE(code->co_cellvars);
+    if (code->co_flags & CO_VARARGS && code->co_flags & CO_VARKEYWORDS)
+        for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(code->co_freevars); index++) {
+            PyObject *held = cells[index] ? PyCell_GET(cells[index]) : NULL;
+            if (held && PyFunction_Check(held) && PyFunction_GET_CODE(held) != (PyObject *)code)
+                return held;
+        }
+#endif
+    return NULL;
+}
+
+/* An asynchronous generator gives way at `await` too. What it yields is boxed, to tell the two apart. */
+#define is_yielded_item(value) (strcmp(Py_TYPE(value)->tp_name, "async_generator_wrapped_value") == 0)
+
+/* These versions close a generator that has no handler without running it, and so with no event. */
+#if PY_VERSION_HEX >= 0x030D0000
+#define CLOSES_UNSEEN (Py_Version < 0x030D0A00 || Py_Version >> 8 == 0x030E00)
+#else
+#define CLOSES_UNSEEN 0
+#endif
+
+/* Each code object has room for one object of ours, which it releases when it is freed. */
+#if !HAS_MONITORING
+#define PyUnstable_Eval_RequestCodeExtraIndex _PyEval_RequestCodeExtraIndex
+#define PyUnstable_Code_GetExtra _PyCode_GetExtra
+#define PyUnstable_Code_SetExtra _PyCode_SetExtra
+#endif
+
+#define reserve_code_note() PyUnstable_Eval_RequestCodeExtraIndex((freefunc)Py_DecRef)
+#define set_code_note(code, index, note) PyUnstable_Code_SetExtra(code, index, Py_NewRef(note))
+
+static inline PyObject *code_note(PyObject *code, Py_ssize_t index) {
+    void *note = NULL;
+    PyUnstable_Code_GetExtra(code, index, &note);
+    return note ? (PyObject *)note : Py_None;
+}
+
+/* PEP 523's hook, which evaluates every frame of every thread. */
+typedef PyObject *(*Evaluator)(PyThreadState *, Frame *, int);
+#define default_evaluator _PyEval_EvalFrameDefault
+#define get_evaluator() _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get())
+#define set_evaluator(function) _PyInterpreterState_SetEvalFrameFunc(PyInterpreterState_Get(), function)
+
+/* While a debugger's or a profiler's callback runs, no other is called. */
+#define is_in_tool(thread) ((thread)->tracing != 0)
+#if PY_VERSION_HEX >= 0x030B0000
+#define enter_tool PyThreadState_EnterTracing
+#define leave_tool PyThreadState_LeaveTracing
+#else
+#define enter_tool(thread) ((void)(thread)->tracing++)
+#define leave_tool(thread) ((void)(thread)->tracing--)
+#endif
+
+/* What the hook must know of a generator's or a coroutine's frame. */
+#if HAS_MONITORING
+#define only_makes_generator(frame) 0
+#define has_begun(frame) 0
+#define is_suspended(frame) 0
+#elif PY_VERSION_HEX >= 0x030B0000
+#define only_makes_generator(frame) ((frame)->owner != FRAME_OWNED_BY_GENERATOR)
+#define has_begun(frame) (_PyInterpreterFrame_LASTI(frame) >= (frame)->f_code->_co_firsttraceable)
+#define is_suspended(frame) (_PyFrame_GetGenerator(frame)->gi_frame_state == FRAME_SUSPENDED)
+#else
+#define only_makes_generator(frame) 0
+#define has_begun(frame) ((frame)->f_lasti >= 0)
+#define is_suspended(frame) ((frame)->f_state == FRAME_SUSPENDED)
+#endif
+
+/* Python 3.11 comes to call a `__getitem__` past the hook, unless the function's version takes over 16 bits. */
+static inline void keep_from_bypassing_hook(Frame *frame) {
+#if PY_VERSION_HEX >= 0x030B0000 && !HAS_MONITORING
+    static uint32_t last_version = UINT32_MAX;
+    if (frame->f_func->func_version <= UINT16_MAX)
+        frame->f_func->func_version = --last_version;
+#endif
+}
+
+#endif

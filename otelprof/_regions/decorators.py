@@ -36,7 +36,7 @@ def decorate(region: ProfilingRegion, function: Any) -> Any:
             f"ProfilingRegion decorates functions and methods, not {function!r}; "
             "put it on a class's methods, and below @property and the like"
         )
-    name, full_name, path, line = _source_of(function)
+    name, full_name, path, line = source_of(function)
     # Before version 2.13, torch.compile cannot follow the bound method that `pattern._again` would give.
     new_region = types.MethodType(ProfilingRegion._again, region._pattern_for(name, full_name, path, line))
     wrapper = _choose_wrap(function)(function, new_region)
@@ -87,7 +87,8 @@ def _layers(function: Any) -> Iterator[Any]:
         function = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
 
 
-def _source_of(function: _Function) -> tuple[str, str, str | None, int | None]:
+def source_of(function: _Function) -> tuple[str, str, str | None, int | None]:
+    """Returns the function's qualified name, that name with its module, and its file and first line."""
     while isinstance(function, functools.partial):
         function = function.func
     name = getattr(function, "__qualname__", type(function).__qualname__)

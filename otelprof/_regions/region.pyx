@@ -20,8 +20,8 @@ from otelprof._regions.parents cimport place
 from otelprof._regions.recorder cimport Process, Recorder, current_recorder
 from otelprof._regions.reentries cimport add_reentry, take_reentry
 from otelprof._regions.span cimport (
-    INERT, IS_ENTERED, IS_UNDER_THRESHOLD, MAY_SUSPEND, NEW, OPEN, SAMPLED, Extras, Span, enlist, extras_of, finish,
-    has_variables, keep_after_all, note_exception, set_values,
+    INERT, IS_ENTERED, IS_SURPLUS, IS_UNDER_THRESHOLD, MAY_SUSPEND, NEW, OPEN, SAMPLED, Extras, Span, enlist, extras_of,
+    finish, has_variables, keep_after_all, note_exception, set_values,
 )
 from otelprof._spool.core cimport next_id
 from otelprof._spool.layout cimport SPAN_KIND_SHIFT, monotonic_ns
@@ -377,7 +377,7 @@ cdef bint _open(Span region, Recorder recorder) except -1:
     if not enlist(region):  # users' code ran above, and so may other threads have
         _abort(region)
         return False
-    if recorder.threshold_ns and region.parent_region is not None:
+    if region.parent_region is not None and (recorder.threshold_ns or region.parent_region.marks & IS_SURPLUS):
         _keep_if_dropped(region.parent_region)
     if region.extras is not None:
         _add_deferred(region, region.extras)

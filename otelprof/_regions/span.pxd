@@ -15,6 +15,7 @@ cdef enum:  # Span.state
 cdef enum:  # Span.marks
     IS_ENTERED = 1
     IS_ABANDONED = 2  # exited, but some context may still have it as the current span
+    IS_SURPLUS = 4  # its function has had enough spans, so it is left out as if under the threshold
     IS_UNDER_THRESHOLD = 8
     IS_UNFINISHED = 16
     SHADOWS_OURS = 32  # an attribute may have a key that we set too

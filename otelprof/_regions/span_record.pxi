@@ -192,8 +192,8 @@ cdef inline void _account(Span span, int entry, Writer* writer, Readings* readin
     cdef bint is_sampled = span.trace_flags & SAMPLED
     cdef unsigned ending = _ending(span)
     cdef bint is_kept = is_sampled and (
-        not threshold or span.region.end - span.region.start > threshold
-        or span.is_spared or ending or span.open_children or span.native_children
+        (not span.marks & IS_SURPLUS and (not threshold or span.region.end - span.region.start > threshold or ending))
+        or span.is_spared or span.open_children or span.native_children or ending & WAS_UNFINISHED
     )
     lock(writer)
     add_to_totals(writer, entry, &span.region, ending, is_kept, readings, span.recorder.totalled_probes)

@@ -18,6 +18,7 @@ from otelprof._version import VERSION
 
 FORMAT_VERSION = 1
 BATCH, HEADER, COUNTERS, LOSS, KERNEL_EVENTS = 1, 1001, COUNTERS_FIELD, 1003, 1004  # the top-level fields
+CALLS_LEFT_OUT = 1007
 _HEADER_TAG = Message().message(HEADER, b"").encode().removesuffix(b"\0")
 _APPENDING = os.O_RDWR | os.O_APPEND | os.O_NONBLOCK
 _APPEND_SECONDS = 0.25
@@ -115,6 +116,13 @@ def header(run_id: str = "") -> bytes:
 def loss(resource: bytes, time_ns: int, count: int, reason: str, sink: str, item: str = "spans") -> bytes:
     fields = Message().message(1, resource).fixed64(2, time_ns).integer(3, count % 2**64)
     return record(LOSS, fields.text(4, reason).text(5, sink).text(6, item).encode())
+
+
+def calls_left_out(name: str, calls: int, total_ns: int) -> bytes:
+    """Encodes the calls of a matched function that got no span."""
+    return record(
+        CALLS_LEFT_OUT, Message().text(1, name).integer(2, calls % 2**64).integer(3, total_ns % 2**64).encode()
+    )
 
 
 def _open_ours(plan: Plan, flags: int) -> Descriptor:

@@ -21,6 +21,7 @@ from otelprof._run.member import Member
 from otelprof._run.plan import Plan
 from otelprof._run.sinks import Deadline, SpanSink
 from otelprof._runtime import children, planning, results, state
+from otelprof._runtime.functions import FunctionWatch
 from otelprof._runtime.resting import Resting
 from otelprof._spool.ring import FILE, OTLP, PROCESSORS
 from otelprof.backends._dispatch import Dispatcher
@@ -75,6 +76,8 @@ class Pipeline:
         self._backends = Dispatcher(self.recorder)
         undo.callback(self._backends.close)
         self.apply(self.settings)
+        self._functions = FunctionWatch(self.settings.functions, self.recorder, self.member.plan.output)
+        undo.callback(self._functions.stop)
         self._kokkos = self._open_kokkos()
         if self._kokkos:
             undo.callback(self._kokkos.close)
@@ -88,6 +91,7 @@ class Pipeline:
 
     def start(self) -> None:
         self.delivery.start()
+        self._functions.start()
         self.metrics.tick(self.member.try_to_lead())
 
     def apply(self, settings: Settings) -> None:
@@ -123,6 +127,7 @@ class Pipeline:
         if self.is_stopped:
             return self.is_closed
         deadline = Deadline(seconds)
+        self._functions.note_calls_left_out()
         if self._probes:
             self._probes.tick(seconds)
         return self.delivery.flush(deadline) & self.metrics.flush(deadline)
@@ -142,6 +147,7 @@ class Pipeline:
         """The background work. It never raises."""
         try:
             forget_discarded_spans(self.recorder)
+            self._functions.tick()
             if self.is_flush_wanted:
                 self._prepare_for_sudden_end()
             if self._probes:
@@ -163,6 +169,7 @@ class Pipeline:
         """Ends the recording, and with it the open regions. It waits for no other process, and for no network."""
         self.is_stopped = True
         self.recorder.close()
+        self._functions.stop()
         phases.warn_of_unended()
         native_spools.tell_troubles(self.member.ring.spool, _notices.warn)
         end_open_regions(self.recorder)
@@ -252,6 +259,7 @@ class Pipeline:
         )
 
     def _close_sources(self) -> None:
+        self._functions.note_calls_left_out()
         self._backends.close()
         if self._kokkos:
             self._kokkos.close()

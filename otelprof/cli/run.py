@@ -39,6 +39,14 @@ def command(
             help=f"The trace. Default: OTELPROF_OUTPUT; a collector, if a variable names one; else {DEFAULT_OUTPUT}.",
         ),
     ] = None,
+    functions: Annotated[
+        str | None,
+        typer.Option(
+            metavar="GLOBS",
+            help="Functions whose calls are regions, as in 'mypkg.*'; or '.' for your own code and the library calls "
+            "that it makes. Default: OTELPROF_FUNCTIONS.",
+        ),
+    ] = None,
     sources: Annotated[
         str | None,
         typer.Option(metavar="LIST", help="Other tools' regions to bring in: kokkos. Default: OTELPROF_SOURCES."),
@@ -66,14 +74,15 @@ def command(
         output or (None if has_destination else DEFAULT_OUTPUT),
         enabled=True,
         service_name=None if has_name else name,
+        functions=functions,
         sources=sources,
     ) as session:
         status = _wait(_spawn(executable, words, mask))
-    _say_where(session, sources)
+    _say_where(session, functions, sources)
     _exit_like(status)
 
 
-def _say_where(session: "TracingSession", sources: str | None) -> None:
+def _say_where(session: "TracingSession", functions: str | None, sources: str | None) -> None:
     from otelprof.offline._text import plural
 
     sinks = session.stats().sinks
@@ -84,14 +93,14 @@ def _say_where(session: "TracingSession", sources: str | None) -> None:
             f"sent {plural(sinks['otlp'].exported, 'span')} to the collector; for a file, put -o FILE before the script"
         )
     elif sinks:
-        _say(f"no span reached {session.filename or 'the collector'}; {_why_nothing(session, sources)}")
+        _say(f"no span reached {session.filename or 'the collector'}; {_why_nothing(session, functions, sources)}")
 
 
-def _why_nothing(session: "TracingSession", sources: str | None) -> str:
+def _why_nothing(session: "TracingSession", functions: str | None, sources: str | None) -> str:
     """Names the variables that may have left every region out. With none, the program may have no regions."""
     from otelprof.settings import resolve
 
-    settings, filtered = resolve(sources=sources), session.stats().filtered_by_cause
+    settings, filtered = resolve(functions=functions, sources=sources), session.stats().filtered_by_cause
     # These two are counted, so they are certain. The other filters leave no trace.
     causes = {"threshold": settings.origins.get("threshold"), "sampling": "OTEL_TRACES_SAMPLER"}
     if certain := [variable for cause, variable in causes.items() if filtered.get(cause) and variable]:
@@ -100,7 +109,15 @@ def _why_nothing(session: "TracingSession", sources: str | None) -> str:
         return f"no region got past {_with_values(likely)}; change or unset that"
     if "kokkos" in settings.sources:
         return "check that the program uses Kokkos, built with Kokkos_ENABLE_LIBDL, and gives it no other tool"
+    if "." in settings.functions:
+        return "'.' matches no installed code; name its package too, as in --functions '.,mypkg.*'"
+    if settings.functions:
+        return (
+            f"no function that was called matches {','.join(settings.functions)!r}. A glob covers the module and the "
+            "qualified name, as in 'mypkg.*' or '*.Model.fit'; for your own code, use --functions ."
+        )
     return (
+        "to time your own functions and the library calls that they make, use `otelprof run --functions . SCRIPT`. Or "
         "mark the code with otelprof.ProfilingRegion or otelprof.h, name the regions' groups, if any, in "
         "OTELPROF_GROUPS, and give the program's own TracingSession, if any, no filename"
     )

@@ -95,6 +95,7 @@ class Trace:
         self._selection: Selection | None = None
         self._origins: list[Origin] = []
         self._kernel_events: list[bytes] = []
+        self._calls_left_out: dict[str, tuple[int, int]] = {}  # of each bounded function: how many, and their time
         self._resources: list[Resource] = []
         self._profiles: list[list[Resource]] = []  # the processes of each Chrome input that another tool wrote
         self._counters: dict[tuple[Resource, str], Counter] = {}

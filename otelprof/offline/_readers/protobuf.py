@@ -166,6 +166,10 @@ class ProtobufReader:
             )
         elif number == trace_file.KERNEL_EVENTS:
             self._trace._kernel_events.append(content)
+        elif number == trace_file.CALLS_LEFT_OUT:
+            noted = Fields(content)
+            calls, total_ns = self._trace._calls_left_out.get(noted.text(1), (0, 0))
+            self._trace._calls_left_out[noted.text(1)] = calls + noted.integer(2), total_ns + noted.integer(3)
 
     def _add_batch(self, batch: bytes) -> None:
         # The three signals have one envelope, and only their items tell them apart.

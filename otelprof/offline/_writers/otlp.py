@@ -35,6 +35,8 @@ def write_otlp(trace: Trace, file: BinaryIO, progress: Progress) -> None:
     for loss in trace.losses:
         resource = Message().attributes(1, loss.resource.attributes).encode()
         file.write(trace_file.loss(resource, loss.time_ns, loss.lost, loss.reason, loss.sink, loss.item))
+    for name, totals in trace._calls_left_out.items():
+        file.write(trace_file.calls_left_out(name, *totals))
     for payload in trace._kernel_events:
         file.write(trace_file.record(trace_file.KERNEL_EVENTS, payload))
 

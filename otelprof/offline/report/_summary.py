@@ -14,7 +14,7 @@ from otelprof.offline._inputs import Inputs
 from otelprof.offline._loading import loaded
 from otelprof.offline._model import Selection, Trace
 from otelprof.offline._text import duration
-from otelprof.offline.report import _calls, _counters, _ranks, _rows
+from otelprof.offline.report import _bounded, _calls, _counters, _ranks, _rows
 from otelprof.offline.report._figures import LossSummary, Node, Report, work_in, work_of
 from otelprof.offline.report._figures import Region as Region
 from otelprof.offline.report._measurements import Measurements
@@ -64,7 +64,7 @@ def add_up(trace: Trace) -> Report:
         orphans=trace.orphans,
         unfinished=trace.unfinished,
         losses=[LossSummary(*cause, count) for cause, count in trace._lost_by_cause().items()],
-        warnings=[*trace.warnings, *_counters.non_finite_warnings(trace)],
+        warnings=[*trace.warnings, *_counters.non_finite_warnings(trace), *_bounded.warnings(trace, regions)],
         regions=sorted(regions, key=lambda region: (-region.self_ns, region.name)),
         tree=tree,
         counters=[],
