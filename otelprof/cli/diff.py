@@ -1,11 +1,10 @@
 import math
-from enum import Enum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from otelprof._errors import OtelprofError
-from otelprof.cli import _traces
+from otelprof.cli import _results, _traces
 from otelprof.cli._filters import with_filters
 
 if TYPE_CHECKING:
@@ -13,12 +12,6 @@ if TYPE_CHECKING:
 
 # So that a glob which the shell expanded gets our own words.
 CONTEXT_SETTINGS = {"allow_extra_args": True}
-
-
-class Format(str, Enum):
-    text = "text"
-    json = "json"
-    csv = "csv"
 
 
 @with_filters(leaving_out=("trace_ids", "min_duration"))
@@ -38,16 +31,17 @@ def command(
             metavar="PERCENT", help="The least noise to assume. By default 5%, or --fail-above if that is less."
         ),
     ] = None,
-    format: Annotated[
-        Format, typer.Option("--format", "-f", case_sensitive=False, help="JSON and CSV list every region.")
-    ] = Format.text,
-    show_all: Annotated[bool, typer.Option("--all", help="Also list the regions that stayed the same.")] = False,
+    format: _results.FormatOption = None,
+    output: _results.OutputOption = None,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="In the text, also list the regions that stayed the same.")
+    ] = False,
     *,
     keep: "Filter",
 ) -> None:
     """Show which regions got slower or faster per call, beyond the noise in their own timings.
 
-    Example: otelprof diff main.otlp branch.otlp --fail-above 10%
+    Example: otelprof diff main.otlp branch.otlp --fail-above 10% -o diff.html
     """
     from otelprof.offline import diff
     from otelprof.offline.diff._comparison import DEFAULT_NOISE
@@ -57,15 +51,17 @@ def command(
             f"diff compares two inputs, not {len(context.args) + 2}; to pool files, give a folder or quote the glob: "
             "otelprof diff 'old.*.otlp' 'new.*.otlp'"
         )
+    chosen = _results.choose_format(format, output)
     limit = math.inf if fail_above is None else _fraction("--fail-above", fail_above)
     least_noise = min(DEFAULT_NOISE, limit) if noise is None else _fraction("--noise", noise)
     with _traces.progress_bars() as progress:
         before, after = (_traces.load(side, keep=keep, progress=progress) for side in (old, new))
         changes = diff.compare(before, after, noise=least_noise)
+        result = diff.render(changes, chosen, show_same=show_all, traces=(before, after))
     _traces.show_warnings(
         [*(f"in OLD: {text}" for text in before.warnings), *(f"in NEW: {text}" for text in after.warnings)]
     )
-    _traces.show_result(diff.render(changes, format.value, show_same=show_all))
+    _results.deliver(result, output, [*before.files, *after.files])
     if fail_above is None:
         return
     if not any(change.old_calls and change.new_calls for change in changes):

@@ -35,6 +35,11 @@ def printable(text: str, limit: int = 1000) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def number(value: float) -> str:
+    """An integer in full, and any other number to six digits or to its units."""
+    return f"{value:,}" if isinstance(value, int) else format(value, ",.0f" if 1e5 <= abs(value) < 1e15 else ",.6g")
+
+
 def percent(share: float) -> str:
     """To a tenth, or to two digits where a tenth would show nothing."""
     return f"{share:.{1 - math.floor(math.log10(100 * share)) if 0 < share < 0.001 else 1}%}"

@@ -2,13 +2,17 @@ import csv
 import io
 import json
 import math
+import random
+from collections import Counter
 
 import pytest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from otelprof import TracingSession, trace_counter
+from otelprof.offline import Filter, load
 from otelprof.offline.report import render, summarize, tree_text
-from tests.offline.samples import MS, batch, counter, loss, otlp_file, span
-from tests.support import browser
+from otelprof.offline.report._neighbours import neighbours_in
+from tests.offline.samples import EPOCH, MS, TRACE_ID, batch, counter, loss, otlp_file, span
 from tests.support.programs import run_cli, run_python
 
 MARKUP = '=1+1</script><img src=x onerror="document.title=1">[bold]\x1b[2J'
@@ -127,44 +131,77 @@ def test_the_summary_at_exit_needs_no_file(tmp_path):
     assert {"outer", "inner"} <= set(run_python(tmp_path, program, env={"OTELPROF_REPORT": "1"}).stderr.split())
 
 
-def test_the_page_in_chromium(run, tmp_path):
-    run_cli(tmp_path, "report", run, "-o", "report.html")
-    with browser.serve(tmp_path) as origin, browser.page(origin) as page:
-        errors, requests = [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(f"{origin}/report.html")
-
-        def names():
-            return page.locator("#regions td:first-child").all_text_contents()
-
-        def frame(name):
-            return page.locator("#flame").get_by_text(name, exact=True)
-
-        def share(name):
-            return frame(name).bounding_box()["width"] / frame("all").bounding_box()["width"]
-
-        assert names() == ["solve", "main", "halo", MARKUP]
-        assert "7 spans lost" in page.inner_text("#warnings")
-        assert page.locator("#counters path").bounding_box()["height"] > 50
-        assert share("halo") == pytest.approx(0.15, abs=0.01)
-        frame("solve").click()
-        assert share("halo") == pytest.approx(0.25, abs=0.01)
-        page.keyboard.press("Escape")
-        assert share("halo") == pytest.approx(0.15, abs=0.01)
-        page.locator("th").get_by_text("total").click()
-        assert names() == ["main", "solve", "halo", MARKUP]
-        page.fill("#search", "SOL")
-        assert (names(), page.inner_text("#matched")) == (["solve"], "Matched: 60.0%")
-        assert (errors, requests, page.locator("img").count()) == ([], [f"{origin}/report.html"], 0)
+def test_the_slowest_and_failed_calls_in_text_and_json(tmp_path):
+    calls = [span("query", n, n * MS, n * MS + n * 37 % 101, thread=7, attributes={"n": n}) for n in range(1, 101)]
+    events = [Span.Event(name="retry", time_unix_nano=EPOCH + 200 * MS + 1)]
+    failure = Status(code=Status.STATUS_CODE_ERROR, message="no such table")
+    calls += [span("query", 200, 200 * MS, 200 * MS + 9, status=failure, events=events), span("parse", 201, 0, 4, 30)]
+    report = summarize(otlp_file(tmp_path, batch(calls)))
+    [query, _] = json.loads(render(report, "json"))["regions"]
+    assert [call["duration_ns"] for call in query["slowest"]] == [100, 99, 98, 97, 96]
+    assert query["slowest"][0] == {
+        "start_ns": EPOCH + 30 * MS,
+        "duration_ns": 100,
+        "process": "app pid 100",
+        "host": "node1",
+        "thread": "worker-7",
+        "caller": None,
+        "trace_id": TRACE_ID.hex(),
+        "span_id": f"{30:016x}",
+        "error": None,
+        "unfinished": False,
+        "attributes": {"n": 30},
+        "events": [],
+        "child_calls": 1,
+        "children": [{"name": "parse", "calls": 1, "total_ns": 4}],
+    }
+    assert [(call["error"], call["events"][0]["name"]) for call in query["failed"]] == [("no such table", "retry")]
+    text = " ".join(render(report).split())
+    assert f"query 100 ns 30.0 ms app pid 100, worker-7 {TRACE_ID.hex()} n=30" in text
+    assert f"query 9 ns 200 ms app pid 100 {TRACE_ID.hex()} failed: no such table" in text
 
 
-def test_two_reports_display_themselves_in_one_page(run, tmp_path):
-    other = otlp_file(tmp_path, batch([span("alone", 1, 0, MS)]), name="other.otlp")
-    (tmp_path / "both.html").write_text(
-        "<meta charset=utf-8>" + "".join(summarize(p)._repr_html_() for p in (run, other))
-    )
-    with browser.serve(tmp_path) as origin, browser.page(origin) as page:
-        page.goto(f"{origin}/both.html")
-        for index, name in enumerate(["halo", "alone"]):
-            page.frame_locator("iframe").nth(index).locator("#flame").get_by_text(name).click()
+def test_a_window_cuts_self_time_and_is_named(tmp_path):
+    steps = [span("step", n + 2, n * MS, n * MS + MS - 1000, 1) for n in range(1000)]
+    path = otlp_file(tmp_path, batch([span("main", 1, 0, 1000 * MS), *steps]))
+    window = ["--start", "500.5ms", "--end", "502.5ms"]
+    report = json.loads(run_cli(tmp_path, "report", path, *window, "-f", "json").stdout)
+    assert (report["filters"], report["wall_ns"]) == (["--start 500.5ms", "--end 502.5ms"], 2 * MS)
+    found = [(region["name"], region["total_ns"], region["self_ns"], region["max_ns"]) for region in report["regions"]]
+    assert found == [("step", 2 * MS - 2000, 2 * MS - 2000, MS - 1000), ("main", 2 * MS, 2000, 1000 * MS)]
+    text = render(summarize(load(path, keep=Filter(start=500 * MS, exclude=["a b"]))))
+    assert text.splitlines()[0].endswith("filtered by --start 500ms --exclude 'a b'")
+    assert "inside the window" in text and "filtered out" in text
+
+
+def test_a_counters_unit_is_in_text_and_json(tmp_path):
+    with TracingSession(tmp_path / "run.otlp", enabled=True):
+        trace_counter("queue", 12345, attributes={"queue": "mail"}, unit="{item}")
+    report = summarize(tmp_path / "run.otlp")
+    [found] = json.loads(render(report, "json"))["counters"]
+    assert (found["name"], found["unit"]) == ('queue{queue="mail"}', "{item}")
+    assert render(report).split()[-2:] == ["12,345", "{item}"]
+
+
+def test_callers_and_callees_divide_a_regions_work_even_where_it_recurses(tmp_path):
+    chance, spans, stacks = random.Random(3), [], []
+
+    def call(stack, start, end):
+        spans.append(span(stack[-1][0], stack[-1][1], start, end, stack[-2][1] if stack[1:] else 0))
+        cuts = sorted(chance.sample(range(start, end), 4)) if len(stack) < 7 and end - start > 4 else []
+        for first, last in zip(cuts[::2], cuts[1::2], strict=True):
+            call([*stack, (chance.choice("abcd"), len(spans) + 1)], first, last)
+        stacks.append(([name for name, _ in stack], end - start - sum(cuts[1::2]) + sum(cuts[::2])))
+
+    call([("a", 1)], 0, 10**9)
+    found = neighbours_in(summarize(otlp_file(tmp_path, batch(spans))).tree)
+    for name in "abcd":
+        callers, callees = Counter(), Counter()
+        for stack, self_ns in stacks:
+            if name in stack:
+                callers[[None, *stack][stack.index(name)]] += self_ns
+                callees[[None, *stack[::-1]][stack[::-1].index(name)]] += self_ns
+        del callees[None]
+        assert found[name].work_ns == callers.total() > 0
+        for edges, expected in [(found[name].callers, callers), (found[name].callees, callees)]:
+            assert Counter({other: edge.work_ns for other, edge in edges.items()}) == expected

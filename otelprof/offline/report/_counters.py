@@ -11,7 +11,7 @@ from otelprof.offline.report._calls import process_name
 from otelprof.offline.report._figures import CounterSummary
 
 _MOST_COLUMNS = 400  # of one plot, about a pixel each
-_COLUMNS_IN_ALL = 40_000  # which bounds the page's size
+_COLUMNS_IN_ALL = 20_000  # which bounds the page's size
 _KEPT_IN_A_COLUMN = 4
 
 
@@ -50,6 +50,7 @@ def _summary(counter: Counter, process: str, beginning_ns: int, columns: int) ->
         sum(value / len(finite) for value in finite) if finite else None,
         max(finite, default=None),
         [(times[index] - beginning_ns, values[index]) for index in _thinned(times, values, columns)],
+        counter.unit,
     )
 
 

@@ -122,6 +122,7 @@ class CounterSummary:
     max: float | None
     # For the HTML page: times from the trace's beginning, thinned.
     _plot: list[tuple[int, float]] = field(repr=False)
+    unit: str = ""
 
 
 @dataclass

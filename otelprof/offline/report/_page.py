@@ -1,23 +1,51 @@
-"""A report as one HTML page."""
+"""A report as one HTML page. The scripts in page/ draw it from the figures that are put in here."""
 
 import html
-import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
 
-from otelprof.offline._strict_json import with_finite_numbers
-from otelprof.offline.report._figures import Report, flattened
-from otelprof.offline.report._formats import render
+import jinja2
+
+from otelprof.offline._strict_json import compact
+from otelprof.offline._text import number
+from otelprof.offline.report._details import Limits, Subject, packed, region_details
+from otelprof.offline.report._figures import CounterSummary, Region, Report, flattened
+from otelprof.offline.report._flame import flame_graph
+from otelprof.offline.report._neighbours import neighbours_in
+from otelprof.offline.report._ranks import RANK_CAVEAT, slowest_in_words
+
+_PAGE_BYTES = 9_000_000  # beyond which the regions' details are cut down
 
 
 def page(report: Report) -> str:
     """The whole document."""
-    import jinja2
+    neighbours = neighbours_in(report.tree)
+    regions = sorted(report.regions, key=lambda region: -neighbours[region.name].work_ns)
+    names = [region.name for region in regions]
+    numbers, beginning_ns = numbered(names), report.start_ns - report._offset_ns
+    data = {
+        "spans": report.spans,
+        "ranks": report.ranks,
+        "rankNumbers": report._rank_numbers,
+        "rankCaveat": RANK_CAVEAT,
+        "beginningMs": beginning_ns / 1e6,
+        "extent": [report._offset_ns, report._offset_ns + report.wall_ns],
+        "regions": as_columns([_row(region, neighbours[region.name].work_ns) for region in regions]),
+        "graph": flame_graph(
+            report.tree,
+            names,
+            calls=[node.calls for node in report.tree],
+            total=[node.total_ns for node in report.tree],
+        ),
+        "counters": [*map(_series, report.counters)],
+    }
 
-    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "page"), autoescape=True)
-    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # unsorted: the keys' order is the columns'
-    data = {**json.loads(render(report, "json")), "regions": [flattened(region) for region in report.regions]}
-    for shown, counter in zip(data["counters"], report.counters, strict=True):
-        shown["plot"] = [sample for sample in counter._plot if with_finite_numbers(sample[1]) == sample[1]]
-    return pages.get_template("report.html").render(report=report, data=data)
+    def describe(region: Region, limits: Limits) -> dict[str, Any]:
+        return region_details(region, neighbours[region.name], numbers, beginning_ns, limits)
+
+    words = {"title": title_of(report), "filters": report.filters, "warnings": report.warnings, "notes": report.notes}
+    return document("report.html", words, data, regions, describe)
 
 
 def framed(report: Report) -> str:
@@ -26,3 +54,53 @@ def framed(report: Report) -> str:
         f'<iframe title="otelprof report" sandbox="allow-scripts" srcdoc="{html.escape(page(report))}" '
         'style="width: 100%; height: 640px; border: 0; resize: vertical"></iframe>'
     )
+
+
+def document(
+    template: str,
+    words: Mapping[str, object],
+    data: Mapping[str, object],
+    regions: Sequence[Subject],
+    describe: Callable[[Subject, Limits], dict[str, Any]],
+) -> str:
+    """Fills a template with `words`, and gives its scripts `data` and the details of each region."""
+    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "page"), autoescape=True)
+    figures = compact(data).replace("<", "\\u003c")  # so that no name can end the script
+    details = packed(regions, describe, _PAGE_BYTES - len(figures))
+    return pages.get_template(template).render(words, figures=figures, details=details)
+
+
+def title_of(report: Report, *, folders: int = 0) -> str:
+    """The inputs with only so many of their folders, which mean little to whoever is sent the page."""
+    names = [str(PurePath(*PurePath(path).parts[-1 - folders :])) for path in report.inputs]
+    return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1:,} more"
+
+
+def numbered(names: Iterable[str]) -> dict[str | None, int]:
+    """The place of each region in the page's table. No region, which is a root's caller, has -1."""
+    return {name: place for place, name in enumerate([None, *names], -1)}
+
+
+def as_columns(rows: Sequence[Mapping[str, object]]) -> dict[str, list[object]]:
+    """A table with each key spelled once."""
+    return {key: [row.get(key) for row in rows] for key in dict.fromkeys(key for row in rows for key in row)}
+
+
+def _row(region: Region, work_ns: int) -> dict[str, object]:
+    row = {**flattened(region), "work": work_ns}
+    if region.ranks:
+        row["ranks.slowest_rank"] = slowest_in_words(region)
+    return {key: round(value, 4) if type(value) is float else value for key, value in row.items()}
+
+
+def _series(counter: CounterSummary) -> dict[str, object]:
+    times, values = zip(*counter._plot, strict=True)
+    return {
+        "name": counter.name,
+        "unit": counter.unit,
+        "process": counter.process,
+        "samples": counter.samples,
+        "last": number(counter.last),
+        "times": times,
+        "values": list(values),
+    }

@@ -3,7 +3,7 @@
 import heapq
 import textwrap
 
-from otelprof.offline._text import duration, percent, plural, printable, table
+from otelprof.offline._text import duration, number, percent, plural, printable, table
 from otelprof.offline.report._calls import as_text
 from otelprof.offline.report._figures import Call, Region, Report, work_in
 from otelprof.offline.report._ranks import RANK_CAVEAT, slowest_in_words
@@ -173,16 +173,12 @@ def _counters(report: Report, rows: int | None) -> str:
             _name(counter.name),
             _name(counter.process) if several else "",
             f"{counter.samples:,}",
-            *map(_number, (counter.min, counter.mean, counter.max, counter.last)),
+            *("" if value is None else number(value) for value in (counter.min, counter.mean, counter.max)),
+            number(counter.last),
+            _name(counter.unit),
         ]
         for counter in report.counters[:rows]
     ]
     left_out = len(report.counters) - len(lines)
-    text = table(["counter", "process", "samples", "min", "mean", "max", "last"], lines)
+    text = table(["counter", "process", "samples", "min", "mean", "max", "last", "unit"], lines, left=["unit"])
     return f"{text}\n... and {left_out:,} more" if left_out else text
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:,}" if isinstance(value, int) else format(value, ",.0f" if 1e5 <= abs(value) < 1e15 else ",.6g")

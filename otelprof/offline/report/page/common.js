@@ -1,37 +1,65 @@
-const report = JSON.parse(document.getElementById("data").textContent);
-const search = document.getElementById("search");
+// The figures, and how they are put into elements and words.
 
-// Users' names reach the page only as text.
-function element(tag, text = "") {
-  const made = document.createElement(tag);
-  made.textContent = text;
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+
+const regions = (data.regions.name ?? []).map((_, number) => {
+  const region = { number };
+  for (const key in data.regions) region[key] = data.regions[key][number];
+  return region;
+});
+const regionsByName = new Map(regions.map((region) => [region.name, region]));
+
+// Children are nodes or strings, so users' names reach the page only as text. Absent and false ones are left out.
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.flat().filter(Boolean));
   return made;
 }
 
-function matches(name) {
-  return name.toLowerCase().includes(search.value.trim().toLowerCase());
+const remark = (...text) => element("p", {}, ...text);
+const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
+const sum = (items, valueOf) => items.reduce((total, item) => total + valueOf(item), 0);
+
+function shortened(name, most = 500) {
+  return name.length <= most ? name || "(no name)" : `${name.slice(0, most / 2)}\u2026${name.slice(-most / 2)}`;
 }
 
-function count(value) {
-  return value.toLocaleString("en-US");
-}
+const count = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 }).format;
+const twoDigits = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 2 }).format;
+const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 function percent(share) {
-  return `${(100 * share).toFixed(1)}%`;
+  return `${share > 0 && share < 0.001 ? twoDigits(100 * share) : (100 * share).toFixed(1)}%`;
+}
+
+const shareOfAll = (ns) => percent(ns / (data.graph.whole || 1));
+
+function timeUnit(ns) {
+  return [[1e9, "s"], [1e6, "ms"], [1e3, "\u00b5s"]].find(([size]) => Math.abs(ns) >= 0.9995 * size) ?? [1, "ns"];
 }
 
 function duration(ns) {
-  const [size, unit] = [[1e9, "s"], [1e6, "ms"], [1e3, "\u00b5s"]].find(([size]) => ns >= 0.9995 * size) ?? [1, "ns"];
-  const value = ns / size;
-  return `${value >= 99.95 || size === 1 ? count(Math.round(value)) : value.toPrecision(3)} ${unit}`;
+  const [size, unit] = timeUnit(ns), value = ns / size;
+  return `${Math.abs(value) >= 99.95 || size === 1 ? count(value) : value.toPrecision(3)} ${unit}`;
 }
 
-document.getElementById("overview").textContent =
-  `${count(report.spans)} spans in ${duration(report.wall_ns)}` + (report.ranks > 1 ? ` on ${report.ranks} ranks` : "");
+// A time with the digits that tell it from one that is `step` away.
+function moment(ns, step, [size, unit] = timeUnit(ns)) {
+  return `${(ns / size).toFixed(clamp(Math.ceil(-Math.log10(Math.max(step, 1) / size) - 1e-9), 0, 9))} ${unit}`;
+}
 
-document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && document.activeElement !== search) {
-    event.preventDefault();
-    search.focus();
-  }
-});
+function showTip(x, y, ...lines) {
+  const tip = byId("tip"), room = document.documentElement;
+  tip.replaceChildren(...lines.map((line) => element("div", {}, line)));
+  tip.hidden = false;
+  const left = clamp(x + 14, 4, room.clientWidth - tip.offsetWidth - 4);
+  const top = y + 18 + tip.offsetHeight < room.clientHeight ? y + 18 : Math.max(4, y - tip.offsetHeight - 10);
+  tip.style.translate = `${left}px ${top}px`;
+}
+
+function hideTip() {
+  byId("tip").hidden = true;
+}
+
+addEventListener("scroll", hideTip, { capture: true, passive: true });

@@ -1,64 +1,128 @@
-if (report.counters.length) {
-  const MAX_PLOTS = 60, WIDTH = 440, HEIGHT = 150, LEFT = 64, TOP = 8, BOTTOM = HEIGHT - 22;
-  const byName = new Map();
-  for (const counter of report.counters) {
-    if (!byName.has(counter.name)) byName.set(counter.name, []);
-    byName.get(counter.name).push(counter);
+// A plot for each counter, with a line for each process.
+
+{
+  const PLOTS_A_STEP = 12, LEGEND_AT_FIRST = 16, MOST_IN_A_TIP = 12;
+  const byName = new Map(), processes = new Set();
+  let plotsShown = PLOTS_A_STEP;
+
+  for (const series of data.counters) {
+    series.values = series.values.map(Number); // NaN and the infinities come as words
+    if (!byName.has(series.name)) byName.set(series.name, { name: series.name, lines: [] });
+    byName.get(series.name).lines.push(series);
+    processes.add(series.process);
   }
+  // A process has one colour in all plots. Steps of the golden angle keep neighbours apart.
+  const colours = new Map(
+    [...processes]
+      .sort(new Intl.Collator("en", { numeric: true }).compare)
+      .map((process, place) => [process, `oklch(${[0.58, 0.68, 0.5][place % 3]} 0.16 ${(255 + 137.5 * place) % 360})`]),
+  );
 
-  function shape(tag, attributes, text = "") {
-    const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-    made.textContent = text;
-    return made;
-  }
-
-  function number(value) {
-    if (typeof value === "string") return value;
-    const size = Math.abs(value);
-    return size && (size < 1e-3 || size >= 1e6) ? value.toExponential(1) : String(Number(value.toPrecision(4)));
-  }
-
-  function plot(name, series) {
-    const finite = series.filter((counter) => counter.plot.length);
-    const low = Math.min(...finite.map((counter) => counter.min));
-    const high = Math.max(...finite.map((counter) => counter.max));
-    const isLog = low > 0 && high / low > 1000; // a residual, say
-    const scale = isLog ? Math.log : Number;
-    const x = (time) => LEFT + ((WIDTH - LEFT - 2) * time) / (report.wall_ns || 1);
-    const y = (value) => BOTTOM - (BOTTOM - TOP) * (high > low ? (scale(value) - scale(low)) / (scale(high) - scale(low)) : 0.5);
-
-    const svg = shape("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": name });
-    for (const value of finite.length ? new Set([low, isLog ? Math.sqrt(low) * Math.sqrt(high) : low / 2 + high / 2, high]) : []) {
-      svg.append(
-        shape("line", { x1: LEFT, x2: WIDTH, y1: y(value), y2: y(value) }),
-        shape("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, number(value)),
-      );
-    }
-    svg.append(
-      shape("text", { x: LEFT, y: HEIGHT - 5 }, "0"),
-      shape("text", { x: WIDTH, y: HEIGHT - 5, "text-anchor": "end" }, duration(report.wall_ns)),
-    );
-    finite.forEach((counter, index) => {
-      const steps = counter.plot.map(([time, value], at) => (at ? `H${x(time)}V` : `M${x(time)} `) + y(value));
-      const stroke = `hsl(${212 + 137 * index} 70% 50%)`;
-      svg.appendChild(shape("path", { d: `${steps.join("")}h0`, stroke })).append(shape("title", {}, counter.process));
+  // A value holds until the next sample. One that is not finite breaks the line, and is shaded.
+  function marksOf({ times, values, process }, { toX, toY, top, bottom }) {
+    let line = "", shade = "", isDrawing = false;
+    values.forEach((value, at) => {
+      const x = toX(times[at]);
+      if (isDrawing) line += `H${x}`;
+      if (Number.isFinite(value)) line += isDrawing ? `V${toY(value)}` : `M${x} ${toY(value)}h0`;
+      else shade += `M${x} ${top}H${Math.max(toX(times[at + 1] ?? times[at]), x + 3)}V${bottom}H${x}z`;
+      isDrawing = Number.isFinite(value);
     });
+    const colour = colours.get(process);
+    return [
+      shade && shape("path", { class: "gap", d: shade, fill: colour }),
+      line && shape("path", { class: "line", d: line, stroke: colour }),
+      isDrawing && shape("circle", { cx: toX(times.at(-1)), cy: toY(values.at(-1)), r: 2.5, fill: colour }),
+    ].filter(Boolean);
+  }
 
-    const remark = series.length > 1 ? `${series.length} processes` : `last ${number(series[0].last)}`;
-    const caption = element("figcaption", `${name} `), figure = element("figure");
-    caption.append(element("span", remark + (isLog ? ", log scale" : "")));
-    figure.append(caption, svg);
-    return figure;
+  // The sample under the pointer, or else the one that holds there.
+  function sampleAt({ times }, time, pixel) {
+    const before = times.findLastIndex((each) => each <= time), gap = times[before + 1] - time;
+    return gap < 3 * pixel && !(time - times[before] < gap) ? before + 1 : before;
+  }
+
+  function legend(lines, unit) {
+    const entry = ({ process, last }) => element("li", {}, swatch(colours.get(process)), `${process}: last `, element("b", {}, last + unit));
+    const list = element("ul", { className: "legend" }, lines.slice(0, LEGEND_AT_FIRST).map(entry));
+    const rest = lines.slice(LEGEND_AT_FIRST), ontoggle = ({ target }) => target.lastChild.replaceChildren(...rest.map(entry));
+    const more = element("details", { ontoggle }, element("summary", {}, `${count(rest.length)} more`), element("ul", { className: "legend" }));
+    return rest.length ? [list, more] : [list];
+  }
+
+  function figureOf({ name, lines }) {
+    const finite = Float64Array.from(lines.flatMap((series) => series.values).filter(Number.isFinite)).sort();
+    const positive = finite.filter((value) => value > 0), [low, high] = [finite[0], finite.at(-1)];
+    const canBeLog = low >= 0 && high > 10 * positive[0];
+    const digits = clamp(exponentOf(Math.max(Math.abs(high / (high - low)), 1)) + 4 || 6, 6, 15);
+    const unit = lines[0].unit && lines[0].unit !== "1" ? ` ${lines[0].unit}` : "";
+
+    function read(time, pixel) {
+      const found = lines.map((series) => [series, sampleAt(series, time, pixel)]).filter(([, at]) => at >= 0);
+      if (found.length > MOST_IN_A_TIP) found.sort(([one, at], [other, otherAt]) => other.values[otherAt] - one.values[at]);
+      const rows = found.map(([{ process, times, values }, at]) => [
+        swatch(colours.get(process)),
+        element("b", {}, exactly(values[at], digits) + unit),
+        ` at ${moment(times[at], pixel)}${processes.size > 1 ? `, ${process}` : ""}`,
+      ]);
+      const surplus = rows.length - MOST_IN_A_TIP;
+      if (surplus > 1) rows.splice(MOST_IN_A_TIP / 2, surplus, `${count(surplus)} more between these`);
+      return rows.length ? rows : [`No sample by ${moment(time, pixel)}`];
+    }
+
+    function drawn(isLog) {
+      const y = isLog
+        ? logAxis(positive[0], high, numberLabel, { hasZero: low === 0 })
+        : linearAxis(low, high, numberLabel, { leastStep: Number(finite.every(Number.isInteger)), roundsOut: true });
+      const marks = (frame) => lines.flatMap((series) => marksOf(series, frame));
+      const x = linearAxis(...data.extent, timeLabel, { leastStep: 1 });
+      return plot({ label: name, x, y: finite.length ? y : { ticks: () => [] }, marks, read });
+    }
+
+    // A residual, say: on a linear scale most of it would lie on the floor.
+    let isLog = canBeLog && high > 1000 * positive[0] && high > 5 * positive[Math.floor(positive.length / 3)];
+    let shown = drawn(isLog);
+    const scaleName = () => `${isLog ? "log" : "linear"} scale`;
+    function onclick() {
+      shown.replaceWith((shown = drawn((isLog = !isLog))));
+      this.textContent = scaleName();
+    }
+    const kept = sum(lines, (series) => series.times.length), samples = sum(lines, (series) => series.samples);
+    return element(
+      "figure",
+      {},
+      element(
+        "figcaption",
+        {},
+        element("b", {}, shortened(name)),
+        unit && element("small", {}, unit),
+        canBeLog && element("button", { className: "action", title: "Change the scale", onclick }, scaleName()),
+      ),
+      shown,
+      legend(lines, unit),
+      finite.length < kept && remark("Shaded: NaN or infinite."),
+      kept < samples && remark(`${count(kept)} of ${count(samples)} samples are drawn, with the peaks.`),
+    );
   }
 
   function draw() {
-    const found = [...byName].filter(([name]) => matches(name));
-    const plots = found.slice(0, MAX_PLOTS).map(([name, series]) => plot(name, series));
-    if (found.length > MAX_PLOTS) plots.push(element("p", `${count(found.length - MAX_PLOTS)} more: search for them.`));
-    document.getElementById("counters").replaceChildren(...plots);
+    const found = [...byName.values()].filter(({ name }) => matches(name)), shown = found.slice(0, plotsShown);
+    const figures = shown.map((counter) => (counter.figure ??= figureOf(counter))), grid = byId("counters");
+    if (figures.length !== grid.children.length || figures.some((figure, at) => figure !== grid.children[at])) {
+      grid.replaceChildren(...figures);
+    }
+    byId("counters-shown").textContent = shown.length < byName.size ? `${count(shown.length)} of ${count(byName.size)}` : "";
+    byId("more-counters").hidden = shown.length === found.length;
   }
 
-  search.addEventListener("input", draw);
-  draw();
+  byId("counter-section").hidden = !byName.size;
+  byId("more-counters").onclick = () => {
+    plotsShown += PLOTS_A_STEP;
+    draw();
+    byId("counters").children[plotsShown - PLOTS_A_STEP].querySelector("svg").focus();
+  };
+  watch(["search"], () => {
+    plotsShown = PLOTS_A_STEP;
+    draw();
+  });
 }

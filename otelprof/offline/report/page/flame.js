@@ -1,85 +1,168 @@
-{
-  const ROW_HEIGHT = 22, MAX_ROWS = 60, MAX_ANCESTORS = 8, MIN_WIDTH = 0.001;
-  const flame = document.getElementById("flame"), detail = document.getElementById("detail");
-  const root = { name: "all", total_ns: 0, self_ns: 0, calls: 0, children: [] };
-  let focus = root;
+// The flame graph. `look` gives a path's colour, the note after its name, and its figures in words.
 
-  for (const node of report.tree) {
-    node.children = [];
-    node.above = node.parent === null ? root : report.tree[node.parent];
-    node.above.children.push(node);
-    if (node.above === root) root.total_ns += node.total_ns;
-  }
-  // Children that ran at once add up to more than their parent took, so a frame's width is its own work and theirs.
-  for (const node of [...report.tree].reverse().concat(root)) {
-    node.work = node.children.reduce((sum, child) => sum + child.work, node.self_ns);
-  }
+function flameGraph(look) {
+  const ROW_HEIGHT = 22, MOST_ROWS = 32, MOST_FRAMES = 1000, LEAST_PIXELS = 4, MARK_PIXELS = 3, LETTER_PIXELS = 7.5;
+  const CALLERS_AT_FIRST = 6, CALLERS_A_STEP = 30;
+  const flame = byId("flame");
+  let frames = [], top = root, callersShown = CALLERS_AT_FIRST, drawnWidth = 0;
 
-  function colour(name) {
-    let hash = 0;
-    for (const character of name.slice(0, 200)) hash = (hash * 31 + character.codePointAt(0)) % 9973;
-    return `hsl(${8 + (hash % 44)} 88% ${66 + (hash % 13)}%)`;
-  }
-
-  function describe(node) {
-    if (node === root) return `all: ${duration(root.work)} of self time in all regions`;
-    const share = percent(node.work / (root.work || 1));
-    return `${node.name}: ${count(node.calls)} calls, ${duration(node.total_ns)} total, ${duration(node.self_ns)} self, ${share} of all`;
-  }
-
-  function frame(node, left, width, row) {
-    const made = element("button", node.name);
-    Object.assign(made.style, {
-      left: `${100 * left}%`,
-      width: `${100 * width}%`,
-      top: `${row * ROW_HEIGHT}px`,
-      background: node === root ? "#c9d1dc" : colour(node.name),
-    });
-    made.title = describe(node);
-    made.classList.toggle("unmatched", !matches(node.name));
-    made.onclick = () => draw(node);
-    made.onmouseenter = made.onfocus = () => (detail.textContent = made.title);
-    return flame.appendChild(made);
-  }
-
-  function draw(node = focus) {
-    focus = node;
-    flame.replaceChildren();
-    const ancestors = [];
-    for (let above = focus.above; above; above = above.above) {
-      if (ancestors.length < MAX_ANCESTORS || above === root) ancestors.unshift(above);
+  function nameOf({ kind, subject }) {
+    switch (kind) {
+      case "small":
+        return subject.members.length > 1 ? `${count(subject.members.length)} small` : subject.members[0].region.name;
+      case "deeper":
+        return `\u25be ${plural(subject.parent.levels, "more level")}; the hottest is ${subject.parent.hottest.region.name}`;
+      case "callers":
+        return `\u22ef ${plural(subject.members.length, "more caller")}`;
+      case "absent":
+        return "paths that are too small for this page";
+      default:
+        return subject === root ? "all" : subject.region.name;
     }
-    ancestors.forEach((above, row) => frame(above, 0, 1, row).classList.add("ancestor"));
-    let row = ancestors.length;
-    for (let level = [[focus, 0, 1]]; level.length && row < MAX_ROWS; row++) {
-      const next = [];
-      for (let [parent, left, width] of level) {
-        frame(parent, left, width, row);
-        for (const child of parent.children) {
-          const childWidth = child.work / (focus.work || 1);
-          if (childWidth >= MIN_WIDTH) next.push([child, left, childWidth]);
-          left += childWidth;
-        }
-      }
-      level = next;
-    }
-    flame.style.height = `${row * ROW_HEIGHT}px`;
-    detail.textContent = describe(focus);
   }
 
-  function showMatchedShare() {
-    let work = 0;
-    for (const node of report.tree) {
-      node.inMatch = node.above.inMatch || matches(node.name);
-      if (node.inMatch) work += node.self_ns;
-    }
-    document.getElementById("matched").textContent = search.value.trim() && `Matched: ${percent(work / (root.work || 1))}`;
+  function figuresOf({ kind, subject }) {
+    if (kind === "callers") return "Choose this to show them.";
+    if (kind === "path" || kind === "caller") return look.describe(subject);
+    const names = (subject.members ?? []).slice(0, 3).map((path) => shortened(path.region.name, 40));
+    return `${shareOfAll(subject.work)} of all${kind === "small" && names[1] ? `, such as ${names.join(", ")}` : ""}`;
   }
 
-  search.addEventListener("input", () => {
-    draw();
-    showMatchedShare();
+  const describe = (frame) => (byId("detail").textContent = `${shortened(nameOf(frame))}: ${figuresOf(frame)}`);
+
+  function callerFrames() {
+    const callers = [];
+    for (let above = top.parent; above; above = above.parent) callers.push({ kind: "caller", subject: above });
+    callers.reverse();
+    if (callers.length > callersShown + 2) {
+      const members = callers.splice(1, callers.length - callersShown - 1).map((frame) => frame.subject);
+      callers.splice(1, 0, { kind: "callers", subject: { members } });
+    }
+    return callers.map((frame, row) => ({ ...frame, left: 0, width: 1, row }));
+  }
+
+  function buttonFor(frame) {
+    const { kind, subject, row } = frame, width = Math.max(frame.width, MARK_PIXELS / drawnWidth);
+    const button = element("button", { className: kind, tabIndex: -1, frame }, shortened(nameOf(frame)));
+    const left = Math.min(frame.left, 1 - width);
+    button.style.cssText = `left: ${100 * left}%; width: ${100 * width}%; top: ${row * ROW_HEIGHT}px`;
+    if (kind === "path" && subject !== root) button.style.setProperty("--fill", look.colour(subject));
+    if (width * drawnWidth < 3 * LETTER_PIXELS) button.classList.add("narrow");
+    const hasRoom = width * drawnWidth > 64 + LETTER_PIXELS * button.textContent.length; // half a figure would mislead
+    if (kind === "path" && hasRoom) button.dataset.note = look.note(subject);
+    return (frame.button = button);
+  }
+
+  function draw() {
+    const hadFocus = flame.contains(document.activeElement) || document.activeElement === byId("reset");
+    drawnWidth = flame.clientWidth || 800;
+    let least = LEAST_PIXELS / drawnWidth, below;
+    while ((below = layOut(top, least, MOST_ROWS)).length > MOST_FRAMES) least *= 1.5;
+    const callers = callerFrames();
+    for (const frame of below) frame.row += callers.length;
+    frames = [...callers, ...below];
+    flame.replaceChildren(...frames.map(buttonFor));
+    flame.style.height = `${(Math.max(...frames.map((frame) => frame.row)) + 1) * ROW_HEIGHT}px`;
+    byId("reset").hidden = top === root;
+    below[0].button.tabIndex = 0;
+    describe(below[0]);
+    if (hadFocus) below[0].button.focus();
+    hideTip();
+    highlight();
+  }
+
+  // A frame that stands for several paths is marked if any of them is wanted.
+  function highlight() {
+    const chosen = chosenRegion();
+    for (const { kind, subject, button } of frames) {
+      const hidden = subject.members ?? [], has = (flag, isWanted) =>
+        subject.region ? isWanted(subject.region) : hidden.some((path) => (kind === "callers" ? isWanted(path.region) : path[flag]));
+      const isMatch = Boolean(query) && has("holdsMatch", (region) => region.isMatch);
+      button.classList.toggle("match", isMatch);
+      button.classList.toggle("unmatched", Boolean(query) && !isMatch);
+      button.classList.toggle("chosen", has("holdsChosen", (region) => region === chosen));
+    }
+  }
+
+  // The search's own zoom: the reader's, widened until it holds a match.
+  function widened(zoom) {
+    const holdsMatch = (part) => (part.members ?? [part]).some((path) => path.holdsMatch);
+    while (query && root.holdsMatch && !holdsMatch(zoom)) zoom = zoom.parent;
+    return zoom;
+  }
+
+  function describeMatches() {
+    const found = regions.filter((region) => region.isMatch), inView = new Set(top.members ?? [top]);
+    let work = 0, workInView = 0;
+    for (const path of paths) {
+      path.isUnderMatch = path !== root && (path.parent.isUnderMatch || path.region.isMatch);
+      path.isInView = inView.has(path) || path.parent?.isInView;
+      if (path.isUnderMatch) work += path.self;
+      if (path.isUnderMatch && path.isInView) workInView += path.self;
+    }
+    if (!found.length) return "No region matches.";
+    const outside = work > workInView ? `; ${shareOfAll(work - workInView)} is outside this zoom` : "";
+    const isExact = !data.graph.leftOut || found.length === 1;
+    work = found.reduce((most, region) => Math.max(most, region.work), work);
+    return `Matched: ${isExact ? "" : "at least "}${shareOfAll(work)}, in ${plural(found.length, "region")}${outside}`;
+  }
+
+  watch(["search", "region", "zoom"], (changed) => {
+    if (changed.includes("search")) flagHolders("holdsMatch", (region) => region.isMatch);
+    const chosen = chosenRegion(), zoom = pathOrBundle(view.zoom);
+    if (changed.includes("region")) flagHolders("holdsChosen", (region) => region === chosen);
+    const wanted = changed.includes("zoom") ? zoom : changed.includes("search") ? widened(zoom) : top;
+    if (wanted.id === top.id && frames.length) {
+      highlight();
+    } else {
+      [top, callersShown] = [wanted, CALLERS_AT_FIRST];
+      draw();
+    }
+    byId("matched").textContent = query && describeMatches();
   });
-  document.addEventListener("keydown", (event) => event.key === "Escape" && draw(root));
-  draw();
+
+  flame.onclick = ({ target: { frame } }) => {
+    if (frame?.kind === "callers") {
+      callersShown += CALLERS_A_STEP;
+      draw();
+    } else if (frame?.subject.id) {
+      const isLone = frame.kind === "small" && frame.subject.members.length === 1;
+      zoomTo(isLone ? frame.subject.members[0] : pathOrBundle(frame.subject.id));
+    }
+  };
+  flame.onpointermove = ({ target: { frame }, clientX, clientY, pointerType }) => {
+    if (!frame || pointerType === "touch") return hideTip();
+    showTip(clientX, clientY, element("b", {}, shortened(nameOf(frame))), figuresOf(frame));
+  };
+  flame.onpointerleave = hideTip;
+
+  // One frame is in the tab order, and the arrows lead to the rest.
+  flame.addEventListener("focusin", ({ target }) => {
+    flame.querySelector('[tabindex="0"]').tabIndex = -1;
+    target.tabIndex = 0;
+    describe(target.frame);
+  });
+  flame.onkeydown = (event) => {
+    const from = event.target.frame, inRow = (step) => frames.filter((frame) => frame.row === from.row + step);
+    const isUnder = (lower, upper) => lower.left > upper.left - 1e-9 && lower.left < upper.left + upper.width - 1e-9;
+    const move = {
+      ArrowLeft: () => inRow(0)[inRow(0).indexOf(from) - 1],
+      ArrowRight: () => inRow(0)[inRow(0).indexOf(from) + 1],
+      ArrowUp: () => inRow(-1).findLast((frame) => frame.left < from.left + 1e-9),
+      ArrowDown: () => inRow(1).find((frame) => isUnder(frame, from)),
+    }[event.key];
+    if (!move || event.altKey) return;
+    event.preventDefault();
+    move()?.button.focus();
+  };
+
+  byId("reset").onclick = () => zoomTo(root);
+  addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && !(event.target === search && search.value)) changeView({ zoom: null, region: null });
+  });
+  new ResizeObserver(() => flame.clientWidth && flame.clientWidth !== drawnWidth && requestAnimationFrame(draw)).observe(flame);
+}
+
+function zoomTo(target) {
+  changeView({ zoom: target === root ? null : target.id, ...(target.region && { region: target.region.name }) });
 }

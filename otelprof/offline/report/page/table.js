@@ -1,53 +1,78 @@
-{
-  const MAX_ROWS = 500;
-  const table = document.getElementById("regions");
-  const keys = [...new Set(report.regions.flatMap(Object.keys))].filter(
-    (key) => !["errors", "unfinished"].includes(key) || report.regions.some((region) => region[key]),
-  );
-  let sortKey = "self_ns", descending = true;
+// The table of regions. A column has a `key`, a `title` and a way to `show` a value; it may have a `hint`, and a `bar`
+// that says how much of the cell to fill. Columns with nothing in them are left out.
 
-  function title(key) {
-    return { name: "region", ipc: "IPC", "ranks.slowest_rank": "slowest rank", "ranks.imbalance": "imbalance" }[key] ??
-      key.replace(/^(perf|sched)\./, "").replace(/^ranks\./, "rank ").replace(/_ns$/, "").replaceAll("_", " ");
+function regionTable(allColumns, defaultSort) {
+  const ROWS_AT_FIRST = 30, ROWS_A_STEP = 200;
+  const table = byId("regions");
+  const columns = [
+    { key: "name", title: "region" },
+    ...allColumns.filter(({ key }) => regions.some((region) => region[key] != null)),
+  ];
+  let sorted = [], rowsShown = ROWS_AT_FIRST;
+
+  // The view has the key, after a minus if the order is descending.
+  function sorting() {
+    const find = (text) => columns.find(({ key }) => key === text?.replace(/^-/, ""));
+    const text = find(view.sort) ? view.sort : defaultSort;
+    return { column: find(text), isDescending: text?.startsWith("-") };
   }
 
-  function cell(key, value = "") {
-    if (typeof value === "string") return value;
-    if (key.endsWith("_ns")) return duration(value);
-    if (key.endsWith("_rate") || key === "ranks.imbalance") return percent(value);
-    return key === "ipc" ? value.toFixed(2) : count(value);
+  function sort() {
+    const { column, isDescending } = sorting(), key = column?.key;
+    const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+    sorted = !column ? regions : regions.toSorted(({ [key]: one }, { [key]: other }) => {
+      if (one === null || other === null) return (one === null) - (other === null);
+      return (isDescending ? -1 : 1) * (typeof one === "string" ? inOrder(one, other) : one - other);
+    });
+    columns.forEach((each, place) => {
+      table.tHead.rows[0].cells[place].ariaSort = each !== column ? null : isDescending ? "descending" : "ascending";
+    });
   }
 
-  function compare(one, other) {
-    const [a, b] = [one[sortKey], other[sortKey]];
-    if (a === undefined || b === undefined) return (a === undefined) - (b === undefined);
-    return (descending ? -1 : 1) * (typeof a === "string" ? a.localeCompare(b) : a - b);
+  function cell(region, { key, show, bar }) {
+    if (key === "name") return element("td", {}, regionButton(region));
+    const made = element("td", {}, region[key] != null && show(region[key], region));
+    return bar ? withBar(made, bar(region)) : made;
   }
 
   function draw() {
-    const regions = report.regions.filter((region) => matches(region.name)).sort(compare);
-    table.tBodies[0].replaceChildren();
-    for (const region of regions.slice(0, MAX_ROWS)) {
-      const row = table.tBodies[0].insertRow();
-      row.append(...keys.map((key) => element("td", cell(key, region[key]))));
-      row.title = region.name;
-    }
-    keys.forEach((key, column) => {
-      table.tHead.rows[0].cells[column].ariaSort = key !== sortKey ? null : descending ? "descending" : "ascending";
-    });
-    const shown = Math.min(regions.length, MAX_ROWS);
-    document.getElementById("shown").textContent =
-      shown < report.regions.length ? `${count(shown)} of ${count(report.regions.length)}` : "";
+    const found = sorted.filter((region) => region.isMatch), shown = found.slice(0, rowsShown);
+    table.tBodies[0].replaceChildren(
+      ...shown.map((region) => element("tr", { region }, columns.map((column) => cell(region, column)))),
+    );
+    byId("shown").textContent = shown.length < regions.length ? `${count(shown.length)} of ${count(regions.length)}` : "";
+    byId("more-regions").hidden = shown.length === found.length;
   }
 
-  for (const key of keys) {
-    const button = table.tHead.rows[0].appendChild(element("th")).appendChild(element("button", title(key)));
-    button.onclick = () => {
-      descending = key === sortKey ? !descending : key !== "name";
-      sortKey = key;
-      draw();
-    };
+  function markChosen() {
+    for (const row of table.tBodies[0].rows) row.ariaCurrent = row.region === chosenRegion() ? "true" : null;
   }
-  search.addEventListener("input", draw);
-  draw();
+
+  for (const column of columns) {
+    const onclick = () => {
+      const now = sorting(), isDescending = column === now.column ? !now.isDescending : column.key !== "name";
+      changeView({ sort: (isDescending ? "-" : "") + column.key }, { isStep: false });
+    };
+    table.tHead.rows[0].append(element("th", { title: column.hint ?? "" }, element("button", { onclick }, column.title)));
+  }
+  table.tBodies[0].onclick = ({ target }) => {
+    if (target.tagName === "TD" && getSelection().isCollapsed) choose(target.parentNode.region);
+  };
+  byId("more-regions").onclick = () => {
+    const firstNew = rowsShown;
+    rowsShown += ROWS_A_STEP;
+    draw();
+    markChosen();
+    table.tBodies[0].rows[firstNew].querySelector("button").focus();
+  };
+  watch(["sort"], sort);
+  watch(["search"], () => (rowsShown = ROWS_AT_FIRST));
+  watch(["sort", "search"], draw);
+  watch(["sort", "search", "region"], markChosen);
+}
+
+function withBar(cell, share) {
+  cell.classList.add("bar");
+  cell.style.setProperty("--share", `${100 * clamp(share || 0, 0, 1)}%`);
+  return cell;
 }

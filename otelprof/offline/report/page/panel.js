@@ -1,0 +1,69 @@
+// The panel for the chosen region. It is beside the rest on a wide screen, and a sheet over it on a narrow one.
+
+const detailLines = (async () => {
+  const text = atob(byId("details").textContent), bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  const inflated = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return (await new Response(inflated).text()).split("\n");
+})();
+
+// `partsOf` is given a region and its details, and returns elements. Until one is chosen, `suggested` is shown.
+function regionPanel(partsOf, suggested) {
+  const panel = byId("region");
+  let shown, opener;
+
+  function heading(region) {
+    function zoom() {
+      zoomTo(region.widest);
+      byId("flame").querySelector('[tabindex="0"]').focus();
+    }
+    return element(
+      "header",
+      {},
+      element("h2", { tabIndex: -1 }, shortened(region.name, 5000)),
+      region.widest && element("button", { className: "action", onclick: zoom }, "Zoom to it"),
+      element("button", { className: "action close", onclick: () => changeView({ region: null }) }, "Close"),
+    );
+  }
+
+  watch(["region"], async () => {
+    if (!panel.contains(document.activeElement)) opener = document.activeElement;
+    else if (!chosenRegion()) (opener?.isConnected ? opener : search).focus();
+    panel.classList.toggle("open", Boolean(chosenRegion()));
+    const lines = await detailLines, region = chosenRegion() ?? shown ?? suggested;
+    if (!region || region === shown) return;
+    const details = JSON.parse(lines[(shown = region).number]), hadFocus = panel.contains(document.activeElement);
+    panel.replaceChildren(heading(region), ...partsOf(region, details).filter(Boolean));
+    if (details.isLean) panel.append(remark("To keep the page small, it holds less of this region. A report with --name has more."));
+    panel.scrollTop = 0;
+    if (hadFocus) panel.querySelector("h2").focus();
+  });
+}
+
+function part(id, title, ...content) {
+  return element("section", { id }, element("h3", {}, title), ...content);
+}
+
+// Pairs of a term and its value, side by side. Those with no value are left out.
+function facts(pairs, className = "facts") {
+  const present = pairs.filter(([, value]) => value || value === "");
+  return element("dl", { className }, present.map(([term, value]) => element("div", {}, element("dt", {}, term), element("dd", {}, value))));
+}
+
+// A row is a list of texts or cells. Past the first few, rows are shown on request.
+function smallTable(titles, rows, atFirst = 8) {
+  const toRow = (cells) => element("tr", {}, cells.map((cell) => (cell.tagName === "TD" ? cell : element("td", {}, cell))));
+  const body = element("tbody", {}, rows.slice(0, rows.length > atFirst + 2 ? atFirst : undefined).map(toRow));
+  function onclick() {
+    body.append(...rows.slice(atFirst).map(toRow));
+    Object.assign(body.rows[atFirst], { tabIndex: -1 }).focus();
+    this.remove();
+  }
+  return [
+    element("table", {}, element("thead", {}, element("tr", {}, titles.map((title) => element("th", {}, title)))), body),
+    body.rows.length < rows.length && element("button", { className: "action", onclick }, `Show ${count(rows.length - atFirst)} more`),
+  ];
+}
+
+const aside = (text) => element("em", {}, text);
+const callerButton = (number) => (number < 0 ? aside("none: it is a root") : regionButton(regions[number], 200));

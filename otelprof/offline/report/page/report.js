@@ -1,0 +1,121 @@
+// What is particular to the page of a report: its columns, its colours and the parts of its panel.
+
+{
+  const time = (name, hint) => ({ key: `${name}_ns`, title: name, show: duration, hint });
+  const columns = [
+    { ...time("self", "The time during which no child ran"), bar: (region) => region.self_ns / mostSelfTime },
+    time("total", "The summed durations"),
+    { key: "work", title: "share", show: shareOfAll, hint: "Its self time and that of all it called, out of all self time" },
+    { key: "calls", title: "calls", show: count },
+    ...["errors", "unfinished"].map((key) => ({ key, title: key, show: (calls) => element("mark", {}, count(calls)) })),
+    { key: "ranks.imbalance", title: "imbalance", show: percent, hint: "max / mean - 1, of the ranks' totals" },
+    { key: "ranks.slowest_rank", title: "slowest rank", show: String, hint: data.rankCaveat },
+    ...["mean", "min", "p50", "p90", "p99", "max"].map((name) => time(name)),
+  ];
+  const measured = Object.keys(data.regions)
+    .filter((key) => /^(perf|sched)\.|^ipc$|_rate$/.test(key))
+    .map((key) => ({
+      key,
+      title: key === "ipc" ? "IPC" : key.replace(/^(perf|sched)\.|_ns$/g, "").replaceAll("_", " "),
+      show(value) {
+        if (typeof value === "string") return value;
+        return key === "ipc" ? value.toFixed(2) : (key.endsWith("_ns") ? duration : key.endsWith("_rate") ? percent : count)(value);
+      },
+    }));
+  const hottest = regions.reduce((most, region) => (region.self_ns > most.self_ns ? region : most), regions[0]);
+  const mostSelfTime = hottest?.self_ns;
+  for (const region of regions) {
+    region.errors ||= null;
+    region.unfinished ||= null;
+  }
+
+  function colour({ region }) {
+    let hash = 0;
+    for (const character of region.name.slice(0, 200)) hash = (hash * 31 + character.codePointAt(0)) % 9973;
+    return `hsl(${12 + (hash % 40)} 90% ${68 + (hash % 13)}%)`;
+  }
+
+  function describe(path) {
+    if (path === root) return `${duration(root.work)} of self time in all regions`;
+    return `${plural(path.calls, "call")}, ${duration(path.total)} total, ${duration(path.self)} self, ${shareOfAll(path.work)} of all`;
+  }
+
+  function neighbours(title, region, { rows, count: all }, self) {
+    const row = (name, calls, work) => [name, calls, duration(work), withBar(element("td", {}, percent(work / (region.work || 1))), work / region.work)];
+    const listed = rows.map(([number, calls, work]) => [work, row(callerButton(number), count(calls), work)]);
+    if (self !== undefined) listed.push([self, row(aside("self"), "", self)]);
+    const rest = region.work - sum(listed, ([work]) => work);
+    listed.sort(([one], [other]) => other - one);
+    if (all > rows.length) listed.push([rest, row(aside(plural(all - rows.length, "other")), "", rest)]);
+    return element("section", { id: title }, smallTable([title, "calls", "time", "share"], listed.map(([, cells]) => cells)));
+  }
+
+  function overTime([first, last, calls, means, longest]) {
+    const step = (last - first) / calls.length, filled = [...calls.keys()].filter((bin) => calls[bin]);
+    const low = Math.min(...filled.map((bin) => means[bin])), high = Math.max(...longest);
+    const isLog = high > 30 * Math.max(low, 1);
+    const dots = (values, colour, r, { toX, toY }) =>
+      filled.map((bin) => shape("circle", { cx: toX(first + (bin + 0.5) * step), cy: toY(values[bin]), r, fill: colour }));
+    return [
+      plot({
+        label: "Durations over time",
+        height: 120,
+        x: linearAxis(first, last, timeLabel, { leastStep: 1 }),
+        y: isLog ? logAxis(Math.max(low, 1), high, timeLabel) : linearAxis(0, high, timeLabel, { leastStep: 1, roundsOut: true }),
+        marks: (frame) => [...dots(longest, "var(--warm)", 3, frame), ...dots(means, "var(--accent)", 2.2, frame)],
+        read(time) {
+          const distance = (bin) => Math.abs(first + (bin + 0.5) * step - time);
+          const bin = filled.reduce((best, each) => (distance(each) < distance(best) ? each : best));
+          const [from, to] = [bin, bin + 1].map((edge) => moment(first + edge * step, step));
+          return [
+            element("b", {}, `${from} to ${to}`),
+            `${plural(calls[bin], "call")} began: mean ${duration(means[bin])}, longest ${duration(longest[bin])}`,
+          ];
+        },
+      }),
+      remark(swatch("var(--warm)"), "longest ", swatch("var(--accent)"), `mean, by when they began${isLog ? "; log scale" : ""}`),
+    ];
+  }
+
+  function acrossRanks(region, { ranks, ranksThatRanIt }) {
+    const FEW = 16, slowest = region["ranks.slowest_rank"], imbalance = `The imbalance is ${percent(region["ranks.imbalance"])}`;
+    const verdict = {
+      "even": `${imbalance}, which is too little to call any rank slow.`,
+      "uneven": `${imbalance}; the longest is rank ${slowest}. If this region waits for other ranks, it is longest on the fast ones.`,
+      "waits": `The ranks leave this region together, so it is longest on the fast ones: they wait for rank ${ranks.at(-1)[0]}, the last to arrive.`,
+      "one rank": `Only rank ${ranks[0][0]} ran it.`,
+    }[region["ranks.balance"]];
+    const totals = new Map(ranks), unlisted = ranksThatRanIt - ranks.length, idle = data.ranks - ranksThatRanIt;
+    const listsAll = data.ranks <= FEW && !unlisted;
+    const rows = (listsAll ? data.rankNumbers : [...totals.keys()]).map((rank) => {
+      const total = totals.get(rank) ?? 0, cell = element("td", { className: "wide" }, totals.has(rank) ? duration(total) : "never ran it");
+      return [`rank ${rank}`, withBar(cell, total / region["ranks.max_ns"])];
+    });
+    if (unlisted) rows.splice(rows.length / 2, 0, [aside(`${count(unlisted)} more`), ""]);
+    if (idle && !listsAll) rows.push([aside(plural(idle, "rank")), "never ran it"]);
+    const [least, mean, most] = ["min", "mean", "max"].map((name) => duration(region[`ranks.${name}_ns`]));
+    return [remark(`From ${least} to ${most}, with a mean of ${mean}. ${verdict}`), ...smallTable([], rows, listsAll ? FEW : 8)];
+  }
+
+  function parts(region, details) {
+    const tiles = [...columns, ...measured].filter(({ key }) => region[key] !== null && !key.startsWith("ranks."));
+    const { timeline, ranks, slowest, failed } = details;
+    return [
+      facts(tiles.map(({ key, title, show }) => [title, show(region[key])]), "tiles"),
+      neighbours("callers", region, details.callers),
+      details.callees.count && neighbours("callees", region, details.callees, region.self_ns),
+      timeline && part("spread", "Calls by duration", histogram(details.histogram, region.min_ns, region.max_ns)),
+      timeline && timeline[1] > timeline[0] && part("over-time", "Durations over time", overTime(timeline)),
+      ranks.length && part("ranks", "Time on each rank", acrossRanks(region, details)),
+      failed.length && part("failed", failed.length < region.errors ? `The first of ${count(region.errors)} failed calls` : "Failed calls", callList(failed)),
+      part("slowest", region.calls > 1 ? "Slowest calls" : "The call", callList(slowest)),
+    ];
+  }
+
+  const [start, end] = data.extent;
+  byId("overview").textContent = `${plural(data.spans, "span")} in ${duration(end - start)}${data.ranks > 1 ? ` on ${count(data.ranks)} ranks` : ""}`;
+  if (data.ranks > 1) byId("table-key").textContent = data.rankCaveat;
+  flameGraph({ colour, describe, note: (path) => shareOfAll(path.work) });
+  regionTable([...columns, ...measured].filter(({ key }) => key !== "min_ns"), "-self_ns");
+  regionPanel(parts, hottest);
+}
