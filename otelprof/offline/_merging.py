@@ -163,4 +163,4 @@ def _hand_over(trace: Trace, owners: dict[Resource, Resource]) -> None:
         if counter.resource in owners:
             del trace._counters[counter.resource, counter.name]
             for time, value in zip(counter.times_ns, counter.values, strict=True):
-                trace._add_sample(owners[counter.resource], counter.name, time, value)
+                trace._add_sample(owners[counter.resource], counter.name, time, value, counter.unit)

@@ -72,7 +72,7 @@ class Loss:
 
 @dataclass
 class Counter:
-    """The samples of one counter in one process."""
+    """The samples of one counter, with one set of attributes, in one process."""
 
     resource: Resource
     name: str
@@ -99,7 +99,6 @@ class Trace:
         self._resources: list[Resource] = []
         self._profiles: list[list[Resource]] = []  # the processes of each Chrome input that another tool wrote
         self._counters: dict[tuple[Resource, str], Counter] = {}
-        self._units: dict[str, str] = {}  # by the counter's name
         self._resource_by_encoding: dict[bytes, Resource] = {}
         self._origin_numbers: dict[tuple[Resource, bytes], int] = {}
 
@@ -163,17 +162,12 @@ class Trace:
     def _add_batch(self, resource_spans: bytes) -> None:
         self._table.add_batch(resource_spans, lambda resource, scope: self._origin(self._resource(resource), scope))
 
-    def _set_unit(self, name: str, unit: str) -> None:
-        self._units[name] = unit
-        for resource in self._resources:
-            if counter := self._counters.get((resource, name)):
-                counter.unit = unit
-
-    def _add_sample(self, resource: Resource, name: str, time_ns: int, value: float) -> None:
+    def _add_sample(self, resource: Resource, name: str, time_ns: int, value: float, unit: str = "") -> None:
         checked_time(time_ns)
         counter = self._counters.get((resource, name))
         if counter is None:
-            counter = self._counters[resource, name] = Counter(resource, name, unit=self._units.get(name, ""))
+            counter = self._counters[resource, name] = Counter(resource, name)
+        counter.unit = unit or counter.unit
         counter.times_ns.append(time_ns)
         counter.values.append(value if type(value) is int and value.bit_length() < 64 else float(value))
 

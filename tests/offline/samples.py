@@ -82,6 +82,10 @@ def counter(name, samples, **process):
     return field(1002, field(1, resource(**process).SerializeToString()) + b"".join(sample(*each) for each in samples))
 
 
+def unit(name, text):
+    return field(1006, field(1, name.encode()) + field(2, text.encode()))
+
+
 def loss(count, time):
     numbers = b"\x11" + struct.pack("<Q", EPOCH + time) + b"\x18" + varint(count)
     causes = field(4, b"buffer_full") + field(5, b"file") + field(6, b"spans")

@@ -55,6 +55,16 @@ def test_they_are_shown_in_the_process_of_the_spans(tmp_path, form):
     assert [tuple(row.values()) for row in counters + slices] == [("load", 100), ("sent", 100), ("a", 100)]
 
 
+def test_each_set_of_attributes_is_a_counter_with_the_unit(read):
+    attributes = [{"key": "queue", "value": {"stringValue": "mail"}}, {"key": "busy", "value": {"boolValue": True}}]
+    points = [point(10, asInt=1, attributes=attributes), point(10, asInt=2, attributes=attributes[:1])]
+    trace = read(metrics({"name": "depth", "unit": "{item}", "gauge": {"dataPoints": points}}).SerializeToString())
+    assert [(counter.name, counter.unit, counter.values) for counter in trace.counters] == [
+        ('depth{busy="true",queue="mail"}', "{item}", [1]),
+        ('depth{queue="mail"}', "{item}", [2]),
+    ]
+
+
 def test_spans_and_metrics_in_one_protobuf_file_are_told_apart(read):
     trace = read(batch([span("a", 1, 0, 50)]) + ENCODED + batch([span("b", 2, 0, 50)]))
     assert (len(trace), len(trace.counters)) == (2, 2)

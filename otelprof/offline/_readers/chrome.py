@@ -216,7 +216,7 @@ class ChromeReader:
                 self._ignored["with a counter value that is no number"] += 1
                 continue
             series = name if name and key in ("value", "") else f"{name} {key}".strip()
-            self._trace._add_sample(self._process(event), series, time, number)
+            self._trace._add_sample(self._process(event), series, time, number, text(event.get("unit")))
 
     def _span(self, event: Record, thread: _Thread, start: int, args: Record) -> Span:
         span_id = next(self._span_ids).to_bytes(8, "big")

@@ -3,6 +3,7 @@
 import base64
 from typing import Any
 
+from otelprof._spool.keys import label_text, track_name
 from otelprof.offline._encoding import (
     encode_resource,
     encode_scope,
@@ -91,23 +92,22 @@ class MetricsReader:
                 if "gauge" not in metric and "sum" not in metric:
                     self._passed_over.add(name)
                 for point in values.listed(_fields(metric.get("gauge") or metric.get("sum")).get("dataPoints")):
-                    self._add_point(resource, name, _fields(point))
+                    self._add_point(resource, name, text(metric.get("unit")), _fields(point))
 
     def finish(self) -> None:
         if self._passed_over:
             count, example = plural(len(self._passed_over), "histogram"), min(self._passed_over)[:80]
             self._source.warn(f"passed over {count}, such as {example!r}: only gauges and sums become counters")
 
-    def _add_point(self, resource: Resource, name: str, point: Record) -> None:
+    def _add_point(self, resource: Resource, name: str, unit: str, point: Record) -> None:
         labels, time = _attributes(point), checked_time(_number(point, "timeUnixNano"))
         if name == LOSS_METRIC:
             causes = (text(labels.get(key)) for key in ("reason", "sink", "item"))
             self._trace.losses.append(Loss(resource, time, _number(point, "asInt") % 2**63, *causes))
         elif not _number(point, "flags") & _NO_RECORDED_VALUE:
-            if labels:
-                name += "{" + ", ".join(f"{key}={value}" for key, value in sorted(labels.items())) + "}"
+            track = track_name(name, {key: label_text(labels[key]) for key in sorted(labels)})
             value = values.real(point["asDouble"]) if "asDouble" in point else _number(point, "asInt")
-            self._trace._add_sample(resource, name, time, value)
+            self._trace._add_sample(resource, track, time, value, unit)
 
 
 def _resource(holder: Record) -> Resource:

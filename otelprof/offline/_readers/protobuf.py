@@ -96,16 +96,26 @@ class ProtobufReader:
         self._source, self._trace, self._framing = source, source.trace, framing
         self._offset = self._record_offset = 0
         self._metrics = MetricsReader(source)
+        self._units: dict[str, str] = {}  # the latest for each counter's name
+        self._without_unit: set[tuple[Resource, str]] = set()
         self.recognised = self._has_header = False
 
     def place(self) -> str:
         return f"byte {self._record_offset:,}"
 
     def read(self) -> None:
+        try:
+            self._read_records()
+        finally:  # a file that was cut short is used too
+            self._metrics.finish()
+            for resource, name in self._without_unit:  # another process may have named the unit later
+                counter = self._trace._counters[resource, name]
+                counter.unit = counter.unit or self._units.get(name, "")
+
+    def _read_records(self) -> None:
         while True:
             self._record_offset = self._offset
             if not (first := self._read(1)):
-                self._metrics.finish()
                 return
             if self._framing is Framing.NONE:
                 self._read_field(first)
@@ -157,7 +167,8 @@ class ProtobufReader:
         elif number == trace_file.COUNTERS:
             self._add_samples(Fields(content))
         elif number == COUNTER_UNIT_FIELD:
-            self._trace._set_unit(Fields(content).text(1), Fields(content).text(2))
+            noted = Fields(content)
+            self._units[noted.text(1)] = noted.text(2)
         elif number == trace_file.LOSS:
             loss = Fields(content)
             texts = loss.text(4), loss.text(5) or "file", loss.text(6) or "spans"
@@ -191,4 +202,7 @@ class ProtobufReader:
         resource = self._resource(message)
         for sample in map(Fields, message.repeated(2)):
             value = sample.integer(4) if sample.has_integer(4) else sample.real(3)
-            self._trace._add_sample(resource, sample.text(1), sample.integer(2), value)
+            name = sample.text(1)
+            self._trace._add_sample(resource, name, sample.integer(2), value, self._units.get(name, ""))
+            if name not in self._units:
+                self._without_unit.add((resource, name))

@@ -95,9 +95,11 @@ class _ChromeEvents:
         left_out = 0
         for counter in self._trace.counters:
             name, pid = compact(counter.name), self._timeline.process_of[counter.resource].pid
+            # The format has no units. Viewers pass over a member that they do not know.
+            track = f'"name":{name},"pid":{pid}' + f',"unit":{compact(counter.unit)}' * bool(counter.unit)
             for time, value in zip(counter.times_ns, counter.values, strict=True):
                 if math.isfinite(value):
-                    yield f'{{"ph":"C","ts":{self._time(time)},"name":{name},"pid":{pid},"args":{{"value":{value!r}}}}}'
+                    yield f'{{"ph":"C","ts":{self._time(time)},{track},"args":{{"value":{value!r}}}}}'
                 else:
                     left_out += 1
         if left_out:

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import BinaryIO
 
 from otelprof._run import trace_file
+from otelprof._spool.constants import COUNTER_UNIT_FIELD
 from otelprof._spool.messages import Message
 from otelprof.offline._encoding import (
     encode_resource,
@@ -24,6 +25,10 @@ def write_otlp(trace: Trace, file: BinaryIO, progress: Progress) -> None:
     for origin, spans in chain.from_iterable(batches(trace, "Writing", progress)):
         file.write(encode_batch(origin, spans))
     for counter in trace.counters:
+        if counter.unit:
+            file.write(
+                trace_file.record(COUNTER_UNIT_FIELD, Message().text(1, counter.name).text(2, counter.unit).encode())
+            )
         for samples in sample_runs(counter):
             message = starting_with(counter.resource)
             for time, value in samples:

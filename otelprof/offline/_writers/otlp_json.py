@@ -1,9 +1,13 @@
 """OTLP JSON Lines, as the specification has it: hex ids, numbers for enums, strings for 64-bit integers."""
 
 import base64
+import json
+import re
+from contextlib import suppress
 from itertools import chain
 from typing import Any, BinaryIO
 
+from otelprof._spool.keys import track_name
 from otelprof.offline._encoding import (
     decode_span,
 )
@@ -17,6 +21,7 @@ Json = dict[str, Any]
 
 _SPANS_IN_A_LINE = 500  # the Collector's file receiver cuts lines at 1 MiB by default
 _DELTA = 1
+_LABEL = re.compile(r'([^=]+)=("(?:[^"\\]|\\.)*")[,}]')
 
 
 def write_json_lines(trace: Trace, file: BinaryIO, progress: Progress) -> None:
@@ -37,9 +42,11 @@ def write_json_lines(trace: Trace, file: BinaryIO, progress: Progress) -> None:
     if not len(trace):
         write({"resourceSpans": []})
     for counter in trace.counters:
+        name, given = _name_and_labels(counter.name)
+        labelled = _set(attributes=_attributes(given))
         for samples in sample_runs(counter):
-            points = [_point(time, value) for time, value in samples]
-            write_metric(counter.resource, {"name": counter.name, "gauge": {"dataPoints": points}})
+            points = [_point(time, value) | labelled for time, value in samples]
+            write_metric(counter.resource, {"name": name, **_set(unit=counter.unit), "gauge": {"dataPoints": points}})
     for loss in trace.losses:
         labels = _attributes({"reason": loss.reason, "sink": loss.sink, "item": loss.item})
         points = [{**_point(loss.time_ns, loss.lost), "attributes": labels}]
@@ -53,6 +60,16 @@ def _set(**members: object) -> Json:
 
 def _resource(resource: Resource) -> Json:
     return {"resource": {"attributes": _attributes(resource.attributes)}, **_set(schemaUrl=resource.schema_url)}
+
+
+def _name_and_labels(track: str) -> tuple[str, dict[str, str]]:
+    """Undoes `track_name`. Any other name stays whole."""
+    name, _, rest = track.partition("{")
+    labels, place = {}, 0
+    with suppress(ValueError):
+        while found := _LABEL.match(rest, place):
+            labels[found[1]], place = json.loads(found[2]), found.end()
+    return (name, labels) if track_name(name, dict(sorted(labels.items()))) == track else (track, {})
 
 
 def _point(time_ns: int, value: float) -> Json:

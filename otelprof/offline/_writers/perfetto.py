@@ -20,6 +20,7 @@ from otelprof.offline._writers.tracks import Process, Timeline, origin_for_negat
 _RUN_BYTES = 256 << 10
 _COMPRESSED_PACKETS = 50
 _TRACK_DESCRIPTOR = 60
+_UNIT_NAME = 6
 _APART_FROM_SYSTEM_CALLS = 9  # else a call that was left open would take a region's end
 
 
@@ -38,17 +39,20 @@ def _add_everything(trace: Trace, events: TrackEvents, origin: int, progress: Pr
     lane_uuids = _lane_uuids(timeline, bool(trace._kernel_events))
     uuids = count(len(lane_uuids) + 1)
     process_uuids = {process: next(uuids) for process in timeline.processes}
-    named_tracks: dict[tuple[Process, str, bool], int] = {}
+    named_tracks: dict[tuple[Process, str, str | None], int] = {}
 
     def describe(uuid: int, descriptor: Message) -> None:
         events.add_packet(record(_TRACK_DESCRIPTOR, descriptor.integer(1, uuid).encode()))
 
-    def named_track(process: Process, name: str, *, is_counter: bool) -> int:
-        if (process, name, is_counter) not in named_tracks:
-            uuid = named_tracks[process, name, is_counter] = next(uuids)
+    def named_track(process: Process, name: str, unit: str | None = None) -> int:
+        """With a unit, even an empty one, it is a counter's track."""
+        if (process, name, unit) not in named_tracks:
+            uuid = named_tracks[process, name, unit] = next(uuids)
             descriptor = Message().text(2, name).integer(5, process_uuids[process])
-            describe(uuid, descriptor.message(8, b"") if is_counter else descriptor)
-        return named_tracks[process, name, is_counter]
+            if unit is not None:
+                descriptor.message(8, Message().text(_UNIT_NAME, unit).encode() if unit else b"")
+            describe(uuid, descriptor)
+        return named_tracks[process, name, unit]
 
     for process, uuid in process_uuids.items():
         describe(uuid, Message().message(3, Message().integer(1, process.pid).text(6, process.name).encode()))
@@ -73,17 +77,17 @@ def _add_everything(trace: Trace, events: TrackEvents, origin: int, progress: Pr
         progress("Writing", written, len(trace))
         yield
     for counter in trace.counters:
-        uuid = named_track(timeline.process_of[counter.resource], counter.name, is_counter=True)
+        uuid = named_track(timeline.process_of[counter.resource], counter.name, counter.unit)
         for time, value in zip(counter.times_ns, counter.values, strict=True):
             events.add_sample(uuid, time, value)
             yield
     for instant in timeline.instants:
-        uuid = named_track(timeline.process_of[instant.resource], "events", is_counter=False)
+        uuid = named_track(timeline.process_of[instant.resource], "events")
         events.add_instant(uuid, encode_event(instant.event))
         yield
     if origin and timeline.processes:
         note = Event(f"zero stands for {origin} ns", origin, {"origin_ns": origin})
-        events.add_instant(named_track(timeline.processes[0], "events", is_counter=False), encode_event(note))
+        events.add_instant(named_track(timeline.processes[0], "events"), encode_event(note))
     if trace._kernel_events:
         from otelprof.offline._writers.kernel import (
             perfetto_packets,  # it loads protobuf, which nothing else here needs
