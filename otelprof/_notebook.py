@@ -117,7 +117,7 @@ def _in_open_session(session: TracingSession) -> Iterator[None]:
     yield
     session.flush()
     threads.wait_until(lambda: not session.stats().sinks["file"].waiting, _WORKERS_SECONDS)
-    _show(otlp_path(session.filename), Filter(start=datetime.fromtimestamp(began_ns / 1e9, timezone.utc)))
+    _show(otlp_path(session.filename), keep=Filter(start=datetime.fromtimestamp(began_ns / 1e9, timezone.utc)))
 
 
 @contextmanager
@@ -126,7 +126,7 @@ def _in_new_session(output: str | None, functions: str | None) -> Iterator[None]
     with TracingSession(path, enabled=True, functions=functions) as session:
         yield
     if session.filename:  # else it has said why it cannot record
-        _show(Path(session.filename), None)
+        _show(Path(session.filename), functions=functions)
         if not output:
             os.truncate(session.filename, 0)  # if it were deleted, a pool's idle workers would report a loss
 
@@ -136,10 +136,12 @@ def _temporary_folder() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="otelprof-", ignore_cleanup_errors=True)
 
 
-def _show(path: Path, keep: Filter | None) -> None:
+def _show(path: Path, *, keep: Filter | None = None, functions: str | None = None) -> None:
     report = summarize(load(path, keep=keep))
     report.inputs = ["this cell"]
     if report.spans or report.counters or report.losses:
         display(report)
+    elif functions:
+        print(f"otelprof: this cell called no Python function that matches {functions!r}; compiled ones are not seen")
     else:
         print("otelprof: no region ran in this cell; `%%otelprof --functions .` times your functions with no edits")

@@ -38,6 +38,14 @@ def follow(title, folder, replacements=None, env=None):
     return done.stdout
 
 
+def test_a_script(tmp_path):
+    shown = follow("A script", tmp_path)
+    spans = read_spans(tmp_path / "run.otlp")
+    assert only(spans, "stdev").parent_span_id == only(spans, "describe").span_id
+    assert only(spans, "Random.choices").parent_span_id == only(spans, "sample").span_id
+    assert "stdev" in shown and (tmp_path / "run.pftrace").stat().st_size
+
+
 def test_a_service(tmp_path):
     port, metrics = free_ports(2)
     with receiver() as collector:

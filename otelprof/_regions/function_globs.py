@@ -24,6 +24,7 @@ _IMPORT_SYSTEM = ("<frozen importlib", "<frozen zipimport", "<frozen runpy")
 # These call the program's functions for it.
 _GO_BETWEENS = frozenset({"contextlib", "otelprof._runtime.children", "otelprof._runtime.wrapping"})
 _CALLED_BY_PYTHON = frozenset({"abc", "weakref", "_weakrefset"})  # though on top of the program's frames
+_SHELLS = frozenset({"IPython", "ipykernel"})  # a cell calls these to print, and to show its value
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep  # noqa: PTH120 (pathlib is slow to import)
 _SCRIPTS = os.path.dirname(sys.executable or "")  # noqa: PTH120
@@ -66,13 +67,14 @@ class Globs:
         is_usable = not is_ours and not path.startswith(_IMPORT_SYSTEM)
         is_own = not is_ours and _is_own(path, name)
         is_go_between = name in _GO_BETWEENS
+        is_implicit = name in _CALLED_BY_PYTHON or package in _SHELLS
         wants_own = is_usable and OWN_CODE in self.patterns
         prefixes = [f"{each}." for each in names if is_usable and name not in _UNMATCHED]
         return Module(
             name=names[0],
             prefixes=tuple(filter(self._may_match_in, prefixes)),
             is_own=wants_own and is_own,
-            is_library=wants_own and not is_own and not (is_go_between or name in _CALLED_BY_PYTHON),
+            is_library=wants_own and not is_own and not (is_go_between or is_implicit),
             is_ours=is_ours and not is_go_between,
             is_used_by_us=not is_own and (is_go_between or _is_used_by_us(package)),
             is_go_between=is_go_between,

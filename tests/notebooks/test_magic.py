@@ -47,6 +47,21 @@ def test_a_cell_that_fails_does_so_at_its_own_line_and_has_a_report(cell, error)
     assert cell(check) == Output()
 
 
+def test_functions_are_the_notebooks_own_and_their_library_calls_and_none_of_ipythons(cell, tmp_path):
+    cell("import json\ndef earlier(): return json.dumps([1])")
+    body = "async def later():\n    return earlier()\nprint(await later())\n%time earlier()\nearlier()"
+    for _ in range(2):
+        assert "earlier" in report_in(cell("%%otelprof --functions . -o run.otlp\n" + body))
+        assert count_names(read_spans(tmp_path / "run.otlp")) == {"later": 1, "earlier": 3, "dumps": 3}
+    report = report_in(cell("%%otelprof --functions 'json.*.encode'\nearlier();"))
+    assert "JSONEncoder.encode" in report and "earlier" not in report
+    assert "no Python function that matches '.'" in cell("%%otelprof --functions .\ntime.sleep(0)").text
+
+    cell("session = TracingSession('long.otlp', enabled=True)")
+    output = cell("%%otelprof --functions .\nearlier();")
+    assert "long.otlp, which is closed" in output.text and "earlier" in report_in(output)
+
+
 def test_with_other_magics(cell, tmp_path):
     (tmp_path / "inner.ipy").write_text(WORK.format("inner"))
     report = report_in(cell("%%otelprof\n%run inner.ipy\n" + WORK.format("afterwards")))
