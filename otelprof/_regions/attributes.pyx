@@ -17,7 +17,7 @@ from libc.string cimport memcpy
 
 from otelprof._spool.wire cimport (
     DELIMITED, DOUBLE_VALUE, FIXED64, INT_VALUE, KEY, SPAN_ATTRIBUTES, SPAN_NAME, STRING_VALUE, VALUE, Buffer,
-    buffer_init, close_message, has_room, open_message, put_bytes, put_fixed64, put_varint, take_bytes, write_varint,
+    buffer_init, close_message, has_room, open_message, put_bytes, put_fixed64, put_varint, take_bytes, store_varint,
     write_word,
 )
 
@@ -215,7 +215,7 @@ cdef inline bint _put_short_attribute(Buffer* out, uint32_t field, str key, valu
         end = <char*>memcpy(any_value + 2, PyUnicode_DATA(value), size) + size
     elif type(value) is int:
         any_value[0] = INT_VALUE << 3
-        end = write_varint(any_value + 1, <uint64_t>PyLong_AsLongLongAndOverflow(value, &overflow))
+        end = store_varint(any_value + 1, <uint64_t>PyLong_AsLongLongAndOverflow(value, &overflow))
     else:
         number, any_value[0] = PyFloat_AS_DOUBLE(value), DOUBLE_VALUE << 3 | FIXED64
         end = write_word(any_value + 1, (<uint64_t*>&number)[0])

@@ -14,7 +14,7 @@ from otelprof._spool.spool cimport Spool
 from otelprof._spool.wire cimport (
     COUNTER_SAMPLES_FIELD, DELIMITED, FIXED32, FIXED64, SPAN_END, SPAN_FLAGS, SPAN_ID, SPAN_KIND, SPAN_PARENT_ID,
     SPAN_START, SPAN_TRACE_ID, Buffer, big_endian, buffer_free, buffer_init, close_message, has_room, open_message,
-    put_bytes, put_fixed64, put_length, put_raw, span_flags, take_bytes, varint_size, write_varint, write_word,
+    put_bytes, put_fixed64, put_length, put_raw, span_flags, take_bytes, varint_size, store_varint, write_word,
 )
 
 from otelprof._version import VERSION
@@ -181,7 +181,7 @@ cdef inline bint _put_region(Buffer* out, const RegionRecord* region, Spool spoo
         return True
     cdef char* at = out.data + out.size
     at[0] = 2 << 3 | DELIMITED
-    at = write_varint(at + 1, size)
+    at = store_varint(at + 1, size)
     at[0], at[1] = SPAN_TRACE_ID << 3 | DELIMITED, 16
     at = write_word(write_word(at + 2, big_endian(region.trace_high)), big_endian(region.trace_low))
     at = _write_id(at, SPAN_ID, region.span_id)
@@ -189,7 +189,7 @@ cdef inline bint _put_region(Buffer* out, const RegionRecord* region, Spool spoo
         at = _write_id(at, SPAN_PARENT_ID, region.parent_id)
     at[0], at[1] = SPAN_KIND << 3, (region.record.flags >> SPAN_KIND_SHIFT & 7) + 1
     at = _write_time(_write_time(at + 2, SPAN_START, region.start), SPAN_END, region.end)
-    at = write_varint(at, SPAN_FLAGS << 3 | FIXED32)
+    at = store_varint(at, SPAN_FLAGS << 3 | FIXED32)
     cdef int trace_flags = SAMPLED_AND_RANDOM if region.record.flags & HAS_RANDOM_TRACE_ID else SAMPLED
     at = write_word(at, span_flags(trace_flags, region.record.flags & REMOTE_PARENT)) - 4
     memcpy(at, site, site_size)
@@ -230,7 +230,7 @@ cdef void _close_long_message(Buffer* out, size_t start) noexcept nogil:
     if not out.failed and has_room(out, 8):
         if content_at != start:
             memmove(out.data + content_at, out.data + start, size)
-        write_varint(out.data + length_at, size)
+        store_varint(out.data + length_at, size)
         out.size = content_at + size
 
 

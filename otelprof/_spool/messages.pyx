@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 
 from otelprof._spool.wire cimport (
     DELIMITED, Buffer, buffer_free, buffer_init, check_memory, close_message, open_message, put_bytes, put_count,
-    put_fixed32, put_fixed64, put_raw, put_varint, write_varint,
+    put_fixed32, put_fixed64, put_raw, put_varint, store_varint,
 )
 from otelprof._spool.wire_reader cimport (
     ANY_ARRAY, ANY_BOOL, ANY_BYTES, ANY_DOUBLE, ANY_INT, ANY_MAP, ANY_STRING, Field, View, check_depth, split_attribute,
@@ -153,7 +153,7 @@ cdef class Message:
         cdef char[10] encoded
         cdef size_t start = open_message(&self.out, number)
         for value in values:
-            put_raw(&self.out, encoded, write_varint(encoded, value) - <char*>encoded)
+            put_raw(&self.out, encoded, store_varint(encoded, value) - <char*>encoded)
         close_message(&self.out, start)
         return self
 

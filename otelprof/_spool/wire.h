@@ -60,7 +60,7 @@ static inline bool has_room(Buffer *out, size_t more) {
     return out->size + more <= out->capacity || buffer_grow(out, more);
 }
 
-static inline char *write_varint(char *at, uint64_t value) {
+static inline char *store_varint(char *at, uint64_t value) {
     for (; value > 127; value >>= 7)
         *at++ = (char)(value | 128);
     *at = (char)value;
@@ -88,7 +88,7 @@ static inline void put_raw(Buffer *out, const void *data, size_t size) {
 
 static inline void put_head(Buffer *out, uint32_t field, int wire_type, uint64_t value) {
     if (has_room(out, 15))
-        out->size = write_varint(write_varint(out->data + out->size, field << 3 | wire_type), value) - out->data;
+        out->size = store_varint(store_varint(out->data + out->size, field << 3 | wire_type), value) - out->data;
 }
 
 static inline void put_varint(Buffer *out, uint32_t field, uint64_t value) {
@@ -111,12 +111,12 @@ static inline void put_bytes(Buffer *out, uint32_t field, const void *data, size
 
 static inline void put_fixed64(Buffer *out, uint32_t field, uint64_t value) {
     if (has_room(out, 13))
-        out->size = write_word(write_varint(out->data + out->size, field << 3 | FIXED64), value) - out->data;
+        out->size = write_word(store_varint(out->data + out->size, field << 3 | FIXED64), value) - out->data;
 }
 
 static inline void put_fixed32(Buffer *out, uint32_t field, uint32_t value) {
     if (has_room(out, 9)) {
-        out->size = write_varint(out->data + out->size, field << 3 | FIXED32) - out->data;
+        out->size = store_varint(out->data + out->size, field << 3 | FIXED32) - out->data;
         put_raw(out, &value, 4);
     }
 }
@@ -135,7 +135,7 @@ static inline void close_message(Buffer *out, size_t start) {
         memmove(out->data + start + extra, out->data + start, size);
         out->size += extra;
     }
-    write_varint(out->data + start - 1, size);
+    store_varint(out->data + start - 1, size);
 }
 
 /* An attribute of a Span whose value is an integer or a boolean. */

@@ -20,7 +20,7 @@ cdef extern from "_spool/wire.h" nogil:
     void buffer_init(Buffer* out)
     void buffer_free(Buffer* out)
     bint has_room(Buffer* out, size_t more)
-    char* write_varint(char* at, uint64_t value)
+    char* store_varint(char* at, uint64_t value)
     char* write_word(char* at, uint64_t value)
     size_t varint_size(uint64_t value)
     void put_raw(Buffer* out, const void* data, size_t size)

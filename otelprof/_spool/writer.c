@@ -154,7 +154,7 @@ static void put_reading(Buffer *out, const char *key, size_t key_size, uint64_t 
     memcpy(at + 4, key, key_size);
     at += 4 + key_size;
     memcpy(at, (char[]){VALUE << 3 | DELIMITED, value_size + 1, INT_VALUE << 3}, 3);
-    out->size = write_varint(at + 3, value) - out->data;
+    out->size = store_varint(at + 3, value) - out->data;
 }
 
 void otelprof_put_readings(Buffer *out, const char *names, const Readings *readings) {
