@@ -19,7 +19,8 @@ class Command(TyperCommand):
                 sections["Arguments"] += [(_value_name(param), param.help)] if param.help else []
             elif row := param.get_help_record(ctx):
                 flags = re.sub(r"<[^|]*>", _value_name(param), row[0])  # a type, and not a list of choices
-                sections.setdefault(getattr(param, "rich_help_panel", None) or "Options", []).append((flags, row[1]))
+                text = row[1].replace("\\[", "[")  # Typer 0.16 escapes it for Rich, even in plain help
+                sections.setdefault(getattr(param, "rich_help_panel", None) or "Options", []).append((flags, text))
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
