@@ -38,9 +38,10 @@ def describe_losses(
 
 def describe_backlog(spans: int, plan: Plan, cause: str | None) -> str:
     return (
-        f"{spans} spans are waiting in {plan.root}, as {cause or f'{plan.otlp_url} did not take them in time'}. The "
-        f"next session of {plan.settings.service_name} with that endpoint delivers them, and so does `otelprof "
-        f"recover`; they are kept for {KEEP_DAYS} days, up to {KEEP_BYTES >> 20} MB"
+        f"{spans} {'span is' if spans == 1 else 'spans are'} waiting in {plan.root}, "
+        f"as {cause or f'{plan.otlp_url} did not take all in time'}. The next session of {plan.settings.service_name} "
+        "with that endpoint delivers what waits, and so does `otelprof recover`; "
+        f"it is kept for {KEEP_DAYS} days, up to {KEEP_BYTES >> 20} MB"
     )
 
 

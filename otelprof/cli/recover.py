@@ -78,9 +78,10 @@ def _join(parts: list[Path], output: Path) -> None:
 
 def _send(file: Path, endpoint: str, timeout: float) -> bool:
     from otelprof.offline import load, send
+    from otelprof.offline._text import plural
 
     delivery = send(load([file]), endpoint, timeout=timeout)
-    print(f"Sent {delivery.sent:,} spans to {endpoint}")
+    print(f"Sent {plural(delivery.sent, 'span')} to {endpoint}")
     if delivery.lost:
         print(f"otelprof: {delivery.trouble}. Try again with `otelprof send {file}`", file=sys.stderr)
     return not delivery.lost

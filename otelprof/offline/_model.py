@@ -173,7 +173,8 @@ class Trace:
 
 
 def describe_loss(count: int, item: str, reason: str, sink: str) -> str:
-    return f"{count:,} {item.replace('_', ' ')} lost ({reason}, {sink} sink)"
+    noun = item.removesuffix("s") if count == 1 else item
+    return f"{count:,} {noun.replace('_', ' ')} lost ({reason}, {sink} sink)"
 
 
 def checked_time(time_ns: int) -> int:
