@@ -38,6 +38,13 @@ def test_the_pointer_and_the_keys_read_a_time_and_a_value(report):
     assert words(page, "#tip") == "100 at 100.0 ms"
 
 
+def test_a_phone_has_several_time_labels_that_do_not_touch(report):
+    page = report(counter("level", [(0, 1), (5500 * MS, 2)]), width=390)
+    assert labels(page, "x") == ["0", "1 s", "2 s", "3 s", "4 s", "5 s"]
+    page = report(counter("level", [(0, 1), (790 * MS, 2)]), width=390)
+    assert labels(page, "x") == ["0", "200 ms", "400 ms", "600 ms"]
+
+
 @pytest.mark.parametrize(("odd", "word"), [(math.nan, "NaN"), (math.inf, "Infinity"), (-math.inf, "-Infinity")])
 def test_a_value_that_is_not_finite_breaks_the_line(report, odd, word):
     page = report(sampled([5.0, 6.0, odd, odd, odd, odd, odd, odd, 6.0, 5.0, 6.0]))
@@ -56,7 +63,7 @@ def test_a_value_that_is_not_finite_breaks_the_line(report, odd, word):
 def test_a_zero_has_its_own_level_on_a_log_scale(report):
     page = report(sampled([0.0 if n == 4 else 10.0**-n for n in range(10)]))
     assert labels(page, "y") == ["0", "1e-9", "1e-6", "0.001", "1"]
-    page.get_by_text("log scale").click()
+    page.get_by_label("log scale").uncheck()
     assert labels(page, "y") == ["0", "0.5", "1.0"]
 
 

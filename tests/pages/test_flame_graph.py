@@ -1,5 +1,7 @@
 """The graph, the table and the search of a report's page."""
 
+import math
+
 import pytest
 
 from otelprof.offline import Filter
@@ -30,14 +32,14 @@ def focused(page):
 
 
 def test_zooming_sorting_and_searching(visit, tmp_path):
-    run_cli(tmp_path, "report", otlp_file(tmp_path, SOLVER, loss(7, 0)), "-o", "report.html")
+    run_cli(tmp_path, "report", otlp_file(tmp_path, SOLVER, loss(1, 0)), "-o", "report.html")
     page = visit((tmp_path / "report.html").read_text())
 
     def names():
         return page.locator("#regions td:first-child").all_text_contents()
 
     assert names() == ["solve", "main", "halo", MARKUP]
-    assert "7 spans lost" in words(page, "#warnings")
+    assert "1 span lost" in words(page, "#warnings")
     assert width_of(page, "halo") == pytest.approx(0.15, abs=0.01)
     frame(page, "solve").click()
     assert width_of(page, "halo") == pytest.approx(0.25, abs=0.01)
@@ -215,3 +217,16 @@ def test_two_reports_display_themselves_in_one_page(visit, tmp_path):
         frame(inner, name).click()
         wait_for_panel(inner, name)
     assert "#" not in page.url
+
+
+def test_a_notebooks_frame_follows_its_page(visit, tmp_path):
+    shown = summarize(otlp_file(tmp_path, batch([span("alone", 1, 0, MS)])))._repr_html_()
+    page = visit(f'<meta charset="utf-8"><link rel="icon" href="data:,">{shown}', width=900)
+    outer, inner = page.locator("iframe"), page.frame_locator("iframe")
+    fitting = math.ceil(inner.locator("main").bounding_box()["height"])
+    assert fitting < 400
+    expect(outer).to_have_css("height", f"{fitting}px")
+    choose(inner, "alone")
+    expect(outer).to_have_css("height", f"{round(0.7 * page.evaluate('screen.height'))}px")
+    inner.get_by_text("Close").click()
+    expect(outer).to_have_css("height", f"{fitting}px")

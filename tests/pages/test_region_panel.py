@@ -22,6 +22,13 @@ def test_callers_and_callees_with_their_shares(report):
     assert page.locator("#flame .chosen").all_text_contents() == ["zip"]
 
 
+def test_a_recursive_call_is_not_said_to_take_no_time(report):
+    page = report(batch([span(name, n + 1, 0, (9 - n) * MS, n) for n, name in enumerate(["main", "walk", "walk"])]))
+    choose(page, "walk")
+    assert rows(page, "#callers") == ["main 1 8.00 ms 100.0%", "walk 1 recursive"]
+    assert rows(page, "#callees") == ["self 8.00 ms 100.0%", "walk 1 recursive"]
+
+
 def test_one_slow_call_shows_in_the_spread_and_in_time(report):
     page = report(batch([span("step", n + 1, n * MS, n * MS + (900_000 if n == 3999 else 1000)) for n in range(4000)]))
     choose(page, "step")
@@ -61,7 +68,7 @@ def test_a_rank_is_named_only_where_it_is_the_cause(visit, tmp_path):
     for name, cells, verdict in [
         ("even", "0.7% none", "too little to call any rank slow"),
         ("halo", "40.6% waits for 1", "they wait for rank 1"),
-        ("compute", "119.5% 1", "the longest is rank 1. If this region waits"),
+        ("compute", "119.5% 1", "it is longest on rank 1. If this region waits"),
         ("write", "200.0% only 0 ran it", "Only rank 0 ran it"),
     ]:
         assert f" {cells} " in next(row for row in rows(page, "#regions") if row.startswith(name))
@@ -69,6 +76,13 @@ def test_a_rank_is_named_only_where_it_is_the_cause(visit, tmp_path):
         choose(page, name)
         assert verdict in words(page, "#ranks")
     assert rows(page, "#ranks") == ["rank 0 10.0 ms", "rank 1 never ran it", "rank 2 never ran it"]
+
+
+def test_the_page_rounds_as_the_text_does(visit, tmp_path):
+    ranks = (batch([span("solve", n + 1, 0, ns)], rank=n) for n, ns in enumerate([1_098_504, 1_098_000, 803_496]))
+    summary = summarize(otlp_file(tmp_path, *ranks))
+    assert " 9.9% 0 and 1 other" in " ".join(render(summary).split())
+    assert " 9.9% 0 and 1 other " in rows(visit(render(summary, "html")), "#regions")[0]
 
 
 def test_of_many_ranks_the_slowest_come_first(report):

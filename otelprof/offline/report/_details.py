@@ -71,7 +71,8 @@ def region_details(
 
 def _edges(edges: dict[str | None, Edge], numbers: dict[str | None, int], most: int) -> dict[str, object]:
     widest = heapq.nlargest(most, edges.items(), key=lambda each: each[1].work_ns)
-    return {"rows": [(numbers[name], edge.calls, edge.work_ns) for name, edge in widest], "count": len(edges)}
+    rows = [(numbers[name], edge.calls, edge.work_ns, int(edge.is_recursive)) for name, edge in widest]
+    return {"rows": rows, "count": len(edges)}
 
 
 def _call(call: Call, numbers: dict[str | None, int], beginning_ns: int, limits: Limits) -> list[object]:

@@ -13,6 +13,7 @@ class Edge:
 
     calls: int = 0
     work_ns: int = 0
+    is_recursive: bool = False  # some of its time is counted on another edge
 
 
 @dataclass
@@ -44,7 +45,9 @@ def neighbours_in(tree: Sequence[Node]) -> dict[str, Neighbours]:
             edge.calls += node.calls
             edge.work_ns += work
         if outer := depths[node.name]:
-            region.callees[path[outer[-1] + 1].name].work_ns -= work
+            leading_here = region.callees[path[outer[-1] + 1].name]
+            leading_here.work_ns -= work
+            leading_here.is_recursive = region.callers[caller].is_recursive = True
         else:
             region.callers[caller].work_ns += work
             region.work_ns += work

@@ -16,6 +16,11 @@ from otelprof.offline.report._neighbours import neighbours_in
 from otelprof.offline.report._ranks import RANK_CAVEAT, slowest_in_words
 
 _PAGE_BYTES = 9_000_000  # beyond which the regions' details are cut down
+_FOLLOW_HEIGHT = (  # the other end is in framed.js
+    "const { port1, port2 } = new MessageChannel();"
+    "port1.onmessage = ({ data }) => (this.style.height = `${Math.min(data, Math.round(0.7 * screen.height))}px`);"
+    "this.contentWindow.postMessage('height', '*', [port2]);"
+)
 
 
 def page(report: Report) -> str:
@@ -49,9 +54,10 @@ def page(report: Report) -> str:
 
 
 def framed(report: Report) -> str:
-    """The page as an element of another. Neither one's scripts or styles reach the other."""
+    """The page as an element of another. Neither one's scripts or styles reach the other; it only tells its height."""
     return (
         f'<iframe title="otelprof report" sandbox="allow-scripts" srcdoc="{html.escape(page(report))}" '
+        f'onload="{html.escape(_FOLLOW_HEIGHT)}" '
         'style="width: 100%; height: 640px; border: 0; resize: vertical"></iframe>'
     )
 
@@ -90,7 +96,7 @@ def _row(region: Region, work_ns: int) -> dict[str, object]:
     row = {**flattened(region), "work": work_ns}
     if region.ranks:
         row["ranks.slowest_rank"] = slowest_in_words(region)
-    return {key: round(value, 4) if type(value) is float else value for key, value in row.items()}
+    return row
 
 
 def _series(counter: CounterSummary) -> dict[str, object]:

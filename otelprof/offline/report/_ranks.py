@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from otelprof.offline._model import Trace
+from otelprof.offline._text import plural
 from otelprof.offline.report import _rows
 from otelprof.offline.report._figures import Balance, RankSpread, Region
 
@@ -55,4 +56,4 @@ def slowest_in_words(region: Region) -> str:
     if not region.ranks:
         return ""
     rivals = sum(total * (1 + _EVEN) > region.ranks.max_ns for total in totals.values()) - 1
-    return f"{region.ranks.slowest_rank}" + f" and {rivals:,} more" * (rivals > 0)
+    return f"{region.ranks.slowest_rank}" + f" and {plural(rivals, 'other')}" * (rivals > 0)

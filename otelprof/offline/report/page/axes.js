@@ -55,7 +55,7 @@ function logAxis(low, high, label, { hasZero = false } = {}) {
       if (last - first < 0.7) return [...zero, ...linearAxis(low, high, label, { leastStep: label === timeLabel ? 1 : 0 }).ticks(wanted)];
       const stride = Math.ceil((last - first) / wanted), room = wanted / (last - first), ticks = [];
       for (let exponent = Math.floor(first / stride) * stride; exponent <= last + 1e-9; exponent += stride) {
-        for (const factor of room >= 3 ? [1, 2, 5] : room >= 1.9 ? [1, 3] : [1]) {
+        for (const factor of room >= 6 ? [1, 2, 3, 5] : room >= 3 ? [1, 2, 5] : room >= 1.9 ? [1, 3] : [1]) {
           const value = Number(`${factor}e${exponent}`);
           if (value >= low && value <= high) ticks.push([value, label(value, value, value)]);
         }

@@ -27,10 +27,11 @@ function shortened(name, most = 500) {
 
 const count = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 }).format;
 const twoDigits = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 2 }).format;
+const oneDecimal = new Intl.NumberFormat("en-US", { minimumFractionDigits: 1, maximumFractionDigits: 1 }).format;
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 function percent(share) {
-  return `${share > 0 && share < 0.001 ? twoDigits(100 * share) : (100 * share).toFixed(1)}%`;
+  return `${share > 0 && share < 0.001 ? twoDigits(100 * share) : oneDecimal(100 * share)}%`;
 }
 
 const shareOfAll = (ns) => percent(ns / (data.graph.whole || 1));

@@ -80,13 +80,9 @@
     }
 
     // A residual, say: on a linear scale most of it would lie on the floor.
-    let isLog = canBeLog && high > 1000 * positive[0] && high > 5 * positive[Math.floor(positive.length / 3)];
+    const isLog = canBeLog && high > 1000 * positive[0] && high > 5 * positive[Math.floor(positive.length / 3)];
     let shown = drawn(isLog);
-    const scaleName = () => `${isLog ? "log" : "linear"} scale`;
-    function onclick() {
-      shown.replaceWith((shown = drawn((isLog = !isLog))));
-      this.textContent = scaleName();
-    }
+    const onchange = ({ target }) => shown.replaceWith((shown = drawn(target.checked)));
     const kept = sum(lines, (series) => series.times.length), samples = sum(lines, (series) => series.samples);
     return element(
       "figure",
@@ -96,7 +92,7 @@
         {},
         element("b", {}, shortened(name)),
         unit && element("small", {}, unit),
-        canBeLog && element("button", { className: "action", title: "Change the scale", onclick }, scaleName()),
+        canBeLog && element("label", { className: "action" }, element("input", { type: "checkbox", checked: isLog, onchange }), "log scale"),
       ),
       shown,
       legend(lines, unit),

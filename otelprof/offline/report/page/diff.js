@@ -3,7 +3,7 @@
 {
   const LEAST_CHANGE_IN_CALLS = 0.05;
   const signed = (show) => (value) => (value > 0 ? "+" : value < 0 ? "\u2212" : "") + show(Math.abs(value));
-  const signedTime = signed(duration), signedPercent = signed((share) => `${(100 * share).toFixed(1)}%`);
+  const signedTime = signed(duration), signedPercent = signed((share) => `${oneDecimal(100 * share)}%`);
   const fromTo = (show, before, after) => (before === after ? show(after) : `${show(before)} \u2192 ${show(after)}`);
 
   function verdict(word, { basis }) {

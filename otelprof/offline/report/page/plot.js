@@ -17,6 +17,21 @@ function plot({ label, x, y, height = 150, marks, read }) {
   const yTicks = y.ticks(4), left = 10 + LETTER * Math.max(4, ...yTicks.map(([, text]) => text.length));
   let width = 0, right = 0, place = 0;
 
+  // The finest ticks whose labels do not touch.
+  function labelsAlong(toX) {
+    for (let wanted = Math.max(3, Math.floor((right - left) / 36)); ; wanted--) {
+      const ticks = x.ticks(wanted), placed = [];
+      let free = 0;
+      for (const [value, text] of ticks) {
+        const half = (LETTER * text.length) / 2, middle = Math.min(toX(value), width - half);
+        if (middle - half < free) continue;
+        free = middle + half + 6;
+        placed.push([value, text, middle]);
+      }
+      if (placed.length === ticks.length || wanted === 3) return placed;
+    }
+  }
+
   function draw() {
     if (!holder.clientWidth || holder.clientWidth === width) return;
     width = holder.clientWidth;
@@ -30,11 +45,7 @@ function plot({ label, x, y, height = 150, marks, read }) {
         shape("text", { class: "y", x: left - 6, y: toY(value) + 4 }, text),
       );
     }
-    let free = 0;
-    for (const [value, text] of x.ticks(Math.max(4, Math.floor((right - left) / 56)))) {
-      const half = (LETTER * text.length) / 2, middle = Math.min(toX(value), width - half);
-      if (middle - half < free) continue;
-      free = middle + half + 4;
+    for (const [value, text, middle] of labelsAlong(toX)) {
       svg.append(
         shape("line", { x1: toX(value), x2: toX(value), y1: TOP, y2: BOTTOM + 4 }),
         shape("text", { class: "x", x: middle, y: height - 5 }, text),

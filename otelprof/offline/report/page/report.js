@@ -42,7 +42,10 @@
 
   function neighbours(title, region, { rows, count: all }, self) {
     const row = (name, calls, work) => [name, calls, duration(work), withBar(element("td", {}, percent(work / (region.work || 1))), work / region.work)];
-    const listed = rows.map(([number, calls, work]) => [work, row(callerButton(number), count(calls), work)]);
+    const listed = rows.map(([number, calls, work, isRecursive]) => [
+      work,
+      isRecursive && !work ? [callerButton(number), count(calls), "", aside("recursive")] : row(callerButton(number), count(calls), work),
+    ]);
     if (self !== undefined) listed.push([self, row(aside("self"), "", self)]);
     const rest = region.work - sum(listed, ([work]) => work);
     listed.sort(([one], [other]) => other - one);
@@ -81,7 +84,7 @@
     const FEW = 16, slowest = region["ranks.slowest_rank"], imbalance = `The imbalance is ${percent(region["ranks.imbalance"])}`;
     const verdict = {
       "even": `${imbalance}, which is too little to call any rank slow.`,
-      "uneven": `${imbalance}; the longest is rank ${slowest}. If this region waits for other ranks, it is longest on the fast ones.`,
+      "uneven": `${imbalance}; it is longest on rank ${slowest}. If this region waits for other ranks, it is longest on the fast ones.`,
       "waits": `The ranks leave this region together, so it is longest on the fast ones: they wait for rank ${ranks.at(-1)[0]}, the last to arrive.`,
       "one rank": `Only rank ${ranks[0][0]} ran it.`,
     }[region["ranks.balance"]];
