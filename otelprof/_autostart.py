@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def start() -> None:
-    """Makes otelprof the tracer provider, if OTELPROF_AUTOSTART says so. It never raises."""
+    """Makes otelprof the tracer and meter provider, if OTELPROF_AUTOSTART says so. It never raises."""
     here = state.current()
     if not settings.wants_autostart() or here.pipeline or here.autostart:
         return
@@ -33,7 +33,9 @@ def _start(here: state.State, plan: Plan | None) -> None:
     if takeover.obstacle:
         _notices.report(f"spans stay with opentelemetry-instrument's provider, as {takeover.obstacle}")
         return
-    with takeover:
+    from otelprof._export.metrics.takeover import meters_taken_over
+
+    with takeover, meters_taken_over(plan.settings if plan else settings.resolve()):
         if plan:
             _prepare_to_join(here, plan, takeover)
         else:

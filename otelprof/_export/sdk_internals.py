@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import MetricReader
     from opentelemetry.sdk.metrics.view import Aggregation
+    from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import SpanProcessor, Tracer, TracerProvider
     from opentelemetry.sdk.trace.sampling import ParentBased, Sampler
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -64,6 +65,26 @@ def meter_stand_in_as_global(provider: metrics.MeterProvider, on_replaced: Calla
     metrics_state._METER_PROVIDER_SET_ONCE = _WatchedOnce(on_replaced)
     metrics_state._METER_PROVIDER = provider
     metrics_state._PROXY_METER_PROVIDER.on_set_meter_provider(provider)
+
+
+def force_global_meters(provider: metrics.MeterProvider | None) -> None:
+    """As `force_global`, for the meter provider."""
+    metrics_state._METER_PROVIDER_SET_ONCE, metrics_state._METER_PROVIDER = Once(), None
+    if provider:
+        metrics.set_meter_provider(provider)
+
+
+def metric_exporters_of(provider: "MeterProvider") -> list[object]:
+    """Each reader's exporter; None for a reader that is not periodic."""
+    return [getattr(reader, "_exporter", None) for reader in provider._measurement_consumer._reader_storages]
+
+
+def has_views(provider: "MeterProvider") -> bool:
+    return bool(provider._sdk_config.views)
+
+
+def resource_of(provider: "MeterProvider") -> "Resource":
+    return provider._sdk_config.resource
 
 
 def give_instruments_real_locks() -> None:

@@ -24,4 +24,5 @@ def take_on_options(words: list[str]) -> str:
     distros = [entry.name for entry in entry_points(group="opentelemetry_distro")]
     if os.environ.get("OTEL_PYTHON_DISTRO", next(iter(distros), None)) == "distro":  # opentelemetry-distro's name
         os.environ.setdefault("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+        os.environ.setdefault("OTEL_METRICS_EXPORTER", "otlp")
     return Path(word).name

@@ -249,7 +249,36 @@ def test_sessions_in_the_code_join(tmp_path, run, collector, way):
     assert collector.spans() == []
 
 
-def test_logs_metrics_and_other_exporters_stay_the_sdks(run, collector):
+@pytest.mark.parametrize("way", WAYS)
+def test_instruments_are_summed_over_processes_and_whole_after_a_kill(run, collector, way):
+    done = run(
+        way,
+        "from opentelemetry import metrics",
+        "orders = metrics.get_meter('shop').create_counter('orders')",
+        "orders.add(1)",
+        "if not os.fork(): orders.add(20); os.kill(os.getpid(), signal.SIGKILL)",
+        "os.wait()",
+    )
+    sums = [metric.sum.data_points[0].as_int for metric in collector.metrics() if metric.name == "orders"]
+    assert sums[-1] == 21
+    assert "Traceback" not in done.stderr
+
+
+def test_a_process_that_has_only_an_observable_instrument_pushes_it(run, collector):
+    gauge = "metrics.get_meter('shop').create_observable_gauge('depth', [lambda _: [metrics.Observation(7)]])"
+    run("run", "from opentelemetry import metrics", gauge)
+    assert {metric.gauge.data_points[0].as_int for metric in collector.metrics() if metric.name == "depth"} == {7}
+
+
+@pytest.mark.parametrize("variables", [{"OTEL_METRICS_EXPORTER": "otlp,console"}, {"OTELPROF_OUTPUT": "run.otlp"}])
+def test_instruments_stay_the_sdks_if_it_sends_them_where_otelprof_would_not(run, collector, variables):
+    lines = "from opentelemetry import metrics", "metrics.get_meter('shop').create_counter('orders').add(3)"
+    done = run("variables", *lines, "print(type(metrics.get_meter_provider()).__module__)", **variables)
+    assert "opentelemetry.sdk.metrics" in done.stdout
+    assert [metric.sum.data_points[0].as_int for metric in collector.metrics() if metric.name == "orders"] == [3]
+
+
+def test_logs_and_other_exporters_stay_the_sdks(run, collector):
     done = run(
         "variables",
         "from opentelemetry import _logs, context, metrics",

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from otelprof._export.metrics.push import OtlpPush
     from otelprof._export.metrics.server import MetricsPort
 
-__all__ = ["Metrics", "current_totals", "expect_scrapes", "scrape"]
+__all__ = ["Metrics", "current_totals", "expect_scrapes", "scrape", "shared_instruments"]
 
 _PUSHED = "pushed"
 
@@ -45,8 +45,7 @@ class Metrics:
     def __init__(
         self, settings: Settings, *, resource: Callable[[], Resource], read_totals: Callable[[], Totals], run_id: str
     ) -> None:
-        global _instruments
-        instruments = _instruments = _instruments or Instruments(resource, _flush_current)
+        instruments = shared_instruments(resource)
         if _scrapes_expected or settings.prometheus_port is not None or settings.metrics_file:
             instruments.watch()
         self.sources = sources = Sources(read_totals, instruments)
@@ -166,6 +165,13 @@ class Metrics:
             if final and delivery.leader and not request.is_done:
                 delivery.destination.report_overdue()
         return all(outcomes)
+
+
+def shared_instruments(resource: Callable[[], Resource]) -> Instruments:
+    """The process's meter provider and its readers, which the first call makes."""
+    global _instruments
+    _instruments = _instruments or Instruments(resource, _flush_current)
+    return _instruments
 
 
 def current_totals() -> Totals | None:

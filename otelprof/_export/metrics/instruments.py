@@ -43,6 +43,7 @@ _FILTERS: dict[str, Callable[[], ExemplarFilter]] = {
     "always_off": AlwaysOffExemplarFilter,
 }
 _METHODS = {"counter": "add", "up_down_counter": "add", "histogram": "record", "gauge": "set"}
+_OBSERVABLES = ("observable_counter", "observable_up_down_counter", "observable_gauge")
 _DEFAULT_BOUNDS = (0, 5, 10, 25, 50, 75, 100, 250, 500, 750, 1000, 2500, 5000, 7500, 10000)  # the specification's
 
 
@@ -56,17 +57,20 @@ class _Provider(MetersWithoutDetectionAtFork, MeterProvider):
         self._flush_session = flush
         self._has_exemplars, self._is_exponential = exemplars != "always_off", histogram_aggregation() == "exponential"
         self.other_readers: list[MetricReader] = []
+        self.on_observable: Callable[[], object] = lambda: None
 
     def get_meter(self, *args: Any, **kwargs: Any) -> api.Meter:
         meter = super().get_meter(*args, **kwargs)
-        for kind in _METHODS if isinstance(meter, sdk.Meter) else ():
+        for kind in (*_METHODS, *_OBSERVABLES) if isinstance(meter, sdk.Meter) else ():
             create = getattr(type(meter), f"create_{kind}")
             vars(meter).setdefault(f"create_{kind}", partial(self._create, kind, partial(create, meter)))
         return meter
 
     def _create(self, kind: str, create: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        instrument, method = create(*args, **kwargs), _METHODS[kind]
-        if method not in vars(instrument):
+        instrument = create(*args, **kwargs)
+        if kind in _OBSERVABLES:
+            self.on_observable()
+        elif (method := _METHODS[kind]) not in vars(instrument):
             keys, advised = advice_of(instrument)
             bounds = None
             if kind == "histogram" and not self._is_exponential:
@@ -125,6 +129,11 @@ class Instruments:
             reader = InMemoryMetricReader(preferred_aggregation=lasting_gauges())
             attach_reader(self.provider, reader)
             self._adopted_reader = reader
+
+    def call_at_observables(self, callback: Callable[[], object]) -> None:
+        """From now on, calls back whenever an observable instrument is made on our provider."""
+        if self._ours:
+            self._ours.on_observable = callback
 
     def collect(self, *, adopted_too: bool = True) -> list[ScopeMetrics]:
         """The present values of the instruments that are not in the spool; nothing, if a callback hangs or fails."""
