@@ -179,3 +179,13 @@ def test_the_files_that_clang_includes_are_its_own_time(tmp_path):
     ]
     path = profile(tmp_path, event("Frontend", 0, 60, pid=0, tid=0), *included)
     assert parents(load(path)) == {"Frontend": None, "Source": "Frontend"}
+
+
+def test_what_clang_parses_counts_once_though_it_ends_after_its_file(tmp_path):
+    included = [
+        {"ph": phase, "ts": time, "name": "Source", "cat": "Source", "id": 0} for phase, time in (("b", 5), ("e", 50))
+    ]
+    slices = [event("Frontend", 0, 60, pid=0, tid=0), event("Parse", 10, 51, pid=0, tid=0)]
+    path = profile(tmp_path, *slices, *included)
+    assert parents(load(path)) == {"Frontend": None, "Source": "Frontend", "Parse": "Source"}
+    assert {region.name: region.self_ns for region in summarize(path).regions}["Source"] == 5 * US

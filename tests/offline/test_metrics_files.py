@@ -18,6 +18,7 @@ def point(time, **members):
 
 REQUEST = metrics(
     {"name": "load", "gauge": {"dataPoints": [point(10, asDouble=1.5), point(20, asDouble=0), point(30, flags=1)]}},
+    {"name": "no value", "gauge": {"dataPoints": [point(10)]}},
     {"name": "sent", "sum": {"aggregationTemporality": 2, "dataPoints": [point(10, asInt=2**53 + 1)]}},
     {"name": "latency", "histogram": {"dataPoints": [point(10, count=1)]}},
 )

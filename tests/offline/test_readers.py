@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
 from otelprof.offline import TraceError, load
+from otelprof.offline._readers.source import zstd
 from tests.offline.samples import FORMATS, TEXT_FORMATS, TOLD, TRACE_ID, batch, otlp_file, span, story
 
 SAVED_AS = {
@@ -18,6 +19,22 @@ SAVED_AS = {
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "blank-lines": lambda text: ("\n" + text.replace("\n", "\n\n") + "\n\n").encode(),
+}
+
+
+def framed(content, start=b"", order="big"):
+    """In two frames, each after its length."""
+    return b"".join(
+        start + len(frame).to_bytes(4, order) + frame for frame in map(zstd.compress, (content[:50], content[50:]))
+    )
+
+
+PACKED_AS = {
+    "plain": bytes,
+    "gzip": gzip.compress,
+    "zstd": zstd.compress,
+    "collector": framed,
+    "pzstd": lambda content: framed(content, b"\x50\x2a\x4d\x18\x04\0\0\0", "little"),
 }
 
 
@@ -31,8 +48,8 @@ def event(phase, name, ts, **more):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_tells_the_same_story(read, name):
-    for content in (FORMATS[name], gzip.compress(FORMATS[name])):
-        trace = read(content)
+    for pack in PACKED_AS.values():
+        trace = read(pack(FORMATS[name]))
         assert (story(trace), trace.warnings) == (TOLD, [])
     if "chrome" not in name and name != "shamrock":
         assert {resource.service for resource, _ in trace.spans()} == {"app"}
@@ -49,6 +66,13 @@ def test_text_reads_however_it_was_saved(read, name):
 def test_records_may_straddle_the_buffer_anywhere(read, name):
     for overhang in range(0, len(FORMATS[name]), 23):
         assert story(read(b" " * ((1 << 20) - overhang) + FORMATS[name])) == TOLD
+
+
+@pytest.mark.parametrize("written", [2, 2.0, "2", " 2 "])
+def test_a_kind_or_status_is_read_however_its_number_is_written(read, written):
+    one = {"traceId": TRACE_ID.hex(), "spanId": "2" * 16, "name": "a", "kind": written, "status": {"code": written}}
+    found = by_name(read(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [one]}]}]})))["a"]
+    assert (found.kind, found.status_code) == (2, 2)
 
 
 def test_folders_globs_and_repeats(tmp_path):

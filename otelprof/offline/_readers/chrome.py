@@ -42,6 +42,7 @@ class _Thread:
     origin: int
     tid: int | str | None  # None for an async track
     name: str = ""
+    has_includes: bool = False  # clang's, whose edges cross those of the parser's slices
     slices: Slices = field(default_factory=Slices)
     open: list[Span] = field(default_factory=list)
     points: list[tuple[int, bool, Event | _FlowPoint]] = field(default_factory=list)
@@ -111,8 +112,9 @@ class ChromeReader:
             self._add_samples(event, name, time, args)
             return
         # clang writes the files that a thread includes as async slices, though they are that thread's own time.
-        is_async = phase in "benSFTp" and not (name == event.get("cat") == "Source" and event.get("id") == 0)
-        thread = self._async_track(event) if is_async else self._thread(event)
+        is_include = name == event.get("cat") == "Source" and event.get("id") == 0
+        thread = self._async_track(event) if phase in "benSFTp" and not is_include else self._thread(event)
+        thread.has_includes |= is_include
         if phase == "X":
             row = self._close(thread, self._span(event, thread, time, args), end)
             for flag, flow_phase in (("flow_in", "f"), ("flow_out", "s")):
@@ -141,7 +143,7 @@ class ChromeReader:
             self._bind_points(thread)
         self._link_flows()
         for thread in self._threads.values():
-            for parent, child in thread.slices.parents():
+            for parent, child in thread.slices.parents(loosely=thread.has_includes):
                 table.adopt(parent, child)
         for row in range(self._first_row, len(table)) if self._root_parent and self._threads else ():
             if not self._trace._span(row).parent_id:

@@ -21,14 +21,15 @@ class Slices:
         self._ends.append(max(start, end))
         self._rows.append(row)
 
-    def parents(self) -> Iterator[tuple[int, int]]:
-        """(parent, child) for each slice that lies wholly inside another."""
+    def parents(self, *, loosely: bool = False) -> Iterator[tuple[int, int]]:
+        """(parent, child) for each slice that lies wholly inside another or, if `loosely`, for its first half."""
         starts, ends = self._starts, self._ends
         enclosing: list[int] = []
         for index in self._order():
+            end = (starts[index] + ends[index]) // 2 if loosely else ends[index]
             # One that only touches the end of a slice comes after it, unless both have no length.
             while enclosing and (
-                ends[enclosing[-1]] < ends[index] or starts[enclosing[-1]] < ends[enclosing[-1]] == starts[index]
+                ends[enclosing[-1]] < end or starts[enclosing[-1]] < ends[enclosing[-1]] == starts[index]
             ):
                 enclosing.pop()
             if enclosing:

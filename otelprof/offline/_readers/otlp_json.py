@@ -101,12 +101,14 @@ class MetricsReader:
 
     def _add_point(self, resource: Resource, name: str, unit: str, point: Record) -> None:
         labels, time = _attributes(point), checked_time(_number(point, "timeUnixNano"))
+        real, whole = point.get("asDouble"), point.get("asInt")
+        has_value = real is not None or whole is not None
         if name == LOSS_METRIC:
             causes = (text(labels.get(key)) for key in ("reason", "sink", "item"))
             self._trace.losses.append(Loss(resource, time, _number(point, "asInt") % 2**63, *causes))
-        elif not _number(point, "flags") & _NO_RECORDED_VALUE:
+        elif has_value and not _number(point, "flags") & _NO_RECORDED_VALUE:
             track = track_name(name, {key: label_text(labels[key]) for key in sorted(labels)})
-            value = values.real(point["asDouble"]) if "asDouble" in point else _number(point, "asInt")
+            value = _number(point, "asInt") if real is None else values.real(real)
             self._trace._add_sample(resource, track, time, value, unit)
 
 

@@ -19,6 +19,7 @@ else:
 
 _HEAD_SIZE = 1 << 16
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_PZSTD = b"\x50\x2a\x4d\x18"  # a frame to skip, with which pzstd begins
 _UNREADABLE = {
     b"\xfd7zXZ\0": "compressed with xz",
     b"BZh91AY": "compressed with bzip2",
@@ -88,8 +89,8 @@ class Source:
         stream = _Replaying(read_file)
         if stream.head.startswith(_GZIP):
             stream = self._unpacked("gzip", stack.enter_context(gzip.GzipFile(fileobj=cast(BufferedIOBase, stream))))
-        if _ZSTD in (stream.head[:4], stream.head[4:8]):
-            frames = stream if stream.head.startswith(_ZSTD) else _WithoutLengths(stream.read)
+        if (is_whole := stream.head.startswith((_ZSTD, _PZSTD))) or stream.head[4:8] == _ZSTD:
+            frames = stream if is_whole else _WithoutLengths(stream.read)
             stream = self._unpacked("zstd", stack.enter_context(zstd.ZstdFile(cast(BufferedIOBase, frames))))
         self.head, self.read = stream.head, stream.read
         for magic, kind in _UNREADABLE.items():

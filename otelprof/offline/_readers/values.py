@@ -58,9 +58,12 @@ def number(value: object, what: str, scale: int = 1) -> int:
 
 
 def real(value: object) -> float:
-    if not isinstance(value, str | int | float | Decimal):
-        raise _refusal("a number", value)
-    return float(value)
+    try:
+        if isinstance(value, str | int | float | Decimal):
+            return float(value)
+    except ValueError:
+        pass
+    raise _refusal("a number", value)
 
 
 def hex_id(value: object, size: int) -> bytes:
@@ -104,7 +107,7 @@ def status_code(value: object) -> int:
 
 def _enum(value: object, names: Sequence[str]) -> int:
     """From a number, or a name with any prefix: SPAN_KIND_CLIENT, SpanKind.CLIENT, client."""
-    word = text(value).replace(".", "_").rpartition("_")[2].lower()
+    word = text(value).strip().removesuffix(".0").replace(".", "_").rpartition("_")[2].lower()
     return next((index for index, name in enumerate(names) if word in (str(index), name.lower())), 0)
 
 
