@@ -235,12 +235,13 @@ class TracingSession:
 
             settings = with_checked_events(settings)
         self._replace_earlier_cells()
-        self._opened_in = state.current()
+        cells.share_phases()
+        self._opened_in, cell = state.current(), cells.current_number()
+        # No call may follow this one: a Ctrl-C there would leave a session open that its program never got.
         self._pipeline = lifecycle.open_session(settings, self._sdk_parts)
         self._is_open = self._pipeline is not None
         if self._is_open:
-            _latest, self._cell = self, cells.current_number()
-            cells.share_phases()
+            _latest, self._cell = self, cell
 
     def _replace_earlier_cells(self) -> None:
         """In IPython, closes a session that an earlier cell left open, so that a cell can be run again."""
