@@ -1,7 +1,6 @@
 """A scikit-learn pipeline that knows nothing of otelprof. To find its slow step:
 
 otelprof run -o run.otlp --functions '.,sklearn.*.fit,sklearn.*.fit_transform' examples/pipeline.py
-otelprof report run.otlp
 """
 
 from sklearn.datasets import make_classification

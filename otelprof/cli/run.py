@@ -25,6 +25,7 @@ _STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 _OF_HANG_UP = {signal.SIGHUP, signal.SIGCONT}
 _OF_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_STOPPING, *_OF_HANG_UP}
 _FILTERS = ("regions", "exclude", "groups", "paused")
+_MOST_SPANS_TO_ADD_UP = 1_000_000  # more would hold up the command's end
 
 
 def command(
@@ -84,10 +85,16 @@ def command(
 
 def _say_where(session: "TracingSession", functions: str | None, sources: str | None) -> None:
     from otelprof.offline._text import plural
+    from otelprof.settings import resolve
 
     sinks = session.stats().sinks
     if session.filename and sinks["file"].recorded:
         _say(f"wrote {plural(sinks['file'].exported, 'span')} to {session.filename}")
+        if (patterns := resolve(functions=functions).functions) and sinks["file"].exported <= _MOST_SPANS_TO_ADD_UP:
+            from otelprof.cli import _slowest
+
+            for line in _slowest.describe(session.filename, patterns):
+                _say(line)
     elif "otlp" in sinks and sinks["otlp"].recorded:
         _say(
             f"sent {plural(sinks['otlp'].exported, 'span')} to the collector; for a file, put -o FILE before the script"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -36,7 +37,9 @@ def profile(folder, functions, *program, env=None):
 def test_one_command_names_the_slow_step_of_a_scikit_learn_pipeline(tmp_path):
     pytest.importorskip("sklearn")
     program = ROOT / "examples/pipeline.py"
-    found, _ = profile(tmp_path, ".,sklearn.*.fit,sklearn.*.fit_transform", program)
+    found, done = profile(tmp_path, ".,sklearn.*.fit,sklearn.*.fit_transform", program, env={"OMP_NUM_THREADS": "1"})
+    assert "the slowest step is DecisionTreeRegressor.fit: " in done.stderr
+    assert done.stderr.endswith(" in main > train > Pipeline.fit > BaseGradientBoosting.fit\n")
     assert found["main > train > Pipeline.fit > PCA.fit_transform"] == found["main > Pipeline.score"] == 1
     regions = json.loads(run_cli(tmp_path, "report", "-f", "json", "run.otlp").stdout)["regions"]
     assert regions[0]["name"] == "DecisionTreeRegressor.fit"
@@ -71,7 +74,7 @@ def test_children(tmp_path, method):
         **dict.fromkeys(["in_process", "in_process > task", "in_pool", "in_subprocess", "in_subprocess > inline"], 1),
         "in_pool > task": 3,
     }
-    assert done.stderr.count("\n") == 1
+    assert done.stderr.count("\n") == 2
 
 
 def test_the_setting_reaches_children_and_leaves_the_environment_as_it_was(tmp_path):
@@ -100,7 +103,7 @@ def test_globs_over_what_otelprof_itself_imports(tmp_path):
     program = write_program(tmp_path, "import requests, logging\nlogging.getLogger('mine')\nrequests.Session()")
     found, done = profile(tmp_path, "*", program)
     assert found["getLogger"] >= found["Session.__init__"] == 1
-    assert done.stderr.count("\n") == 1
+    assert done.stderr.count("\n") == 2
     assert len({span.resource["process.pid"] for span in read_spans(tmp_path / "run.otlp")}) == 1
 
 
@@ -109,6 +112,25 @@ def test_it_suggests_a_dot_which_then_records(tmp_path):
     assert "`otelprof run --functions . SCRIPT`" in run_cli(tmp_path, "run", "-o", "run.otlp", program).stderr
     assert "no function that was called matches 'step'" in profile(tmp_path, "step", program)[1].stderr
     assert profile(tmp_path, ".", program)[0] == {"main": 1, "main > step": 2, "main > step > dumps": 2}
+
+
+@pytest.mark.parametrize("output", ["run.otlp", "run.json"])
+def test_it_names_the_slowest_step_and_the_glob_that_looks_inside_a_library(tmp_path, output):
+    source = """
+    import subprocess, sys, time
+
+    def wait(n):
+        wait(n - 1) if n else subprocess.run(['sleep', '0.5']) if sys.argv[1:] else time.sleep(0.5)
+
+    def main():
+        wait(2)
+
+    main()
+    """
+    run = ["run", "-o", output, "--functions", ".", write_program(tmp_path, source)]
+    assert re.search(r"slowest step is wait: .+% of the time, in main\n$", run_cli(tmp_path, *run).stderr)
+    said = run_cli(tmp_path, *run, "library").stderr
+    assert re.search(r"slowest step is run: .+, in main > wait\n.+ use --functions '.,subprocess.\*'\n$", said)
 
 
 def test_a_python_without_otelprof_runs_and_says_so(tmp_path):
