@@ -99,7 +99,7 @@ def _is_own(path: str, module: str) -> bool:
 
 def _other_names_of_main(variables: Mapping[str, Any]) -> Iterator[str]:
     """Yields the name by which the main module would be imported."""
-    if isinstance(name := getattr(variables.get("__spec__"), "name", None), str):
+    if isinstance(name := getattr(variables.get("__spec__"), "name", None), str) and name not in _MAIN:
         yield name
     elif isinstance(path := variables.get("__file__"), str):
         yield os.path.basename(path).removesuffix(".py")  # noqa: PTH119
