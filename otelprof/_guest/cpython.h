@@ -192,6 +192,15 @@ static inline Frame *real_frame(Frame *frame) {
 #define caller_of(frame) ((frame)->f_back)
 #endif
 
+#if PY_VERSION_HEX < 0x030B0000
+/* Whether `functools.wraps` has given the object a function's names, as `lru_cache` does. It runs none of its code. */
+static inline int is_wrapper(PyObject *object) {
+    PyObject **variables = _PyObject_GetDictPtr(object);
+    return variables && *variables && PyDict_GetItemString(*variables, "__wrapped__") &&
+           PyDict_GetItemString(*variables, "__qualname__");
+}
+#endif
+
 /* If the frame is of a wrapper that stands in for another function, a function that has that one's names; else NULL. */
 static inline PyObject *function_wrapped_by(Frame *frame) {
     PyCodeObject *code = (PyCodeObject *)code_of(frame);
@@ -211,7 +220,7 @@ static inline PyObject *function_wrapped_by(Frame *frame) {
     if (code->co_flags & CO_VARARGS && code->co_flags & CO_VARKEYWORDS)
         for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(code->co_freevars); index++) {
             PyObject *held = cells[index] ? PyCell_GET(cells[index]) : NULL;
-            if (held && PyFunction_Check(held) && PyFunction_GET_CODE(held) != (PyObject *)code)
+            if (held && (PyFunction_Check(held) ? PyFunction_GET_CODE(held) != (PyObject *)code : is_wrapper(held)))
                 return held;
         }
 #endif

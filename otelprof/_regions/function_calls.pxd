@@ -12,6 +12,8 @@ cdef class Function:
     cdef uint32_t open_calls
     cdef uint32_t spans  # of its first calls
     cdef int64_t next_late_span
+    cdef uint32_t tracebacks  # of its first failures
+    cdef int64_t next_traceback
     cdef uint64_t calls_left_out
     cdef uint64_t ns_left_out
     cdef bint is_bounded

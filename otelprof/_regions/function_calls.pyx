@@ -8,12 +8,13 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from otelprof._guest.cpython cimport make_immortal, running_context
+from otelprof._regions.attributes cimport clean_text
 from otelprof._regions.context cimport SPAN_KEY, get_context, live_span, set_context
 from otelprof._regions.names cimport Source
 from otelprof._regions.recorder cimport Recorder
 from otelprof._regions.span cimport (
     HAS_SUSPENDED, INERT, IS_ABANDONED, IS_ENTERED, IS_SURPLUS, IS_UNDER_THRESHOLD, NEW, OPEN, SAMPLED, STATUS_ERROR,
-    Span,
+    Span, extras_of,
 )
 from otelprof._spool.layout cimport monotonic_ns
 
@@ -25,6 +26,10 @@ cdef enum:
     SLOW_NS = 1000000
     LATE_SPAN_EVERY_NS = 100000000
     LATE_SPANS_AT_ONCE = 10
+    # A traceback costs a hundred calls or more, and a failing recursion would format a longer one at each level.
+    FIRST_TRACEBACKS = 100
+    FRAMES_OF_A_TRACEBACK = 100  # a longer one counts as several
+    LATE_TRACEBACK_EVERY_NS = 1000000000
     MAX_FUNCTIONS = 100000  # a program may make up functions without end
 
 SPANS_OF_A_FUNCTION = <int>FIRST_SPANS
@@ -85,7 +90,8 @@ cdef Call begin(Function function, bint is_generator, bint is_manager):
     with cython.critical_section(function):
         if function.recorder_number != call.recorder_number:
             function.recorder_number, function.is_bounded = call.recorder_number, False
-            function.open_calls = function.spans = function.calls_left_out = function.ns_left_out = 0
+            function.open_calls = function.spans = function.tracebacks = 0
+            function.calls_left_out = function.ns_left_out = 0
         function.open_calls += 1
         if function.spans < FIRST_SPANS:
             function.spans += 1
@@ -129,8 +135,10 @@ cdef int end(Call call, exception) except -1:
         exception = None
     if was_surplus and was_open and _earns_late_span(call.function, region, exception):
         region.marks &= ~IS_SURPLUS
-    elif was_surplus and exception is not None and isinstance(exception, Exception) and not region.is_spared:
-        region.status_code, exception = STATUS_ERROR, None  # a traceback costs a hundred calls, and would be dropped
+    leave = region.__exit__  # once the region has a message, this would be a method that a full stack cannot call
+    cdef bint is_error = exception is not None and was_open and isinstance(exception, Exception)
+    if is_error:
+        exception = exception if _earns_traceback(call.function, region, exception) else _fail(region, exception)
     if call.is_manager:
         open_managers.discard(region)
     if call.takes_turns:
@@ -138,13 +146,42 @@ cdef int end(Call call, exception) except -1:
     elif not _is_context_as_entered(region):
         _leave_context_as_it_is(region)
     try:
-        region.__exit__(None, exception, None)
+        leave(None, exception, None)
     finally:
+        if is_error and exception is not None:
+            call.function.next_traceback = monotonic_ns() + LATE_TRACEBACK_EVERY_NS
         if call.takes_turns and not call.is_away:
             _end_turn(call)
         if was_open:
             _count(call, region, was_surplus, is_outermost)
     return 0
+
+
+cdef inline bint _will_have_span(Span region) noexcept:
+    return region.is_spared or not region.marks & IS_SURPLUS
+
+
+cdef bint _earns_traceback(Function function, Span region, exception) except -1:
+    if not _will_have_span(region):
+        return False
+    if function.tracebacks >= FIRST_TRACEBACKS:
+        return monotonic_ns() > function.next_traceback
+    cdef int frames = 0
+    traceback = exception.__traceback__
+    while traceback is not None:
+        traceback, frames = traceback.tb_next, frames + 1
+    function.tracebacks += 1 + frames // FRAMES_OF_A_TRACEBACK
+    return True
+
+
+cdef _fail(Span region, exception):
+    """Marks the region as failed, with no traceback."""
+    message = f"{type(exception).__name__}: {clean_text(exception)}" if _will_have_span(region) else None
+    with cython.critical_section(region):
+        if not region.status_code:
+            region.status_code = STATUS_ERROR
+            if message is not None:
+                extras_of(region).description = message
 
 
 cdef int forget(Call call) except -1:

@@ -1,6 +1,9 @@
 """Sees functions start, yield and end: by `sys.monitoring`, or before Python 3.12 by the frame evaluation hook.
 
 Both serve every thread, and leave `sys.settrace` and `sys.setprofile` to debuggers and coverage.
+
+Never `return` from the body of a `try` here. Cython then copies the exception that a generator's consumer is handling
+into the generator, which would go on seeing it.
 """
 
 import sys
@@ -29,24 +32,24 @@ cdef extern from "Python.h":
     """
     #include <pthread.h>
 
-    /* Whether the thread has used half of its C stack, which is taken to be 512 KB where it cannot be asked. */
+    /* Whether the thread has used an eighth of its C stack, or 256 KB where the size cannot be asked. */
     static int is_stack_low(void) {
-        static __thread char *middle;
+        static __thread char *mark;
         char *here = __builtin_frame_address(0);
-        if (!middle) {
-            middle = here - (256 << 10);
+        if (!mark) {
+            mark = here - (256 << 10);
     #ifdef __linux__
             pthread_attr_t attributes;
             void *lowest;
             size_t size;
             if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
                 if (pthread_attr_getstack(&attributes, &lowest, &size) == 0)
-                    middle = (char *)lowest + size / 2;
+                    mark = (char *)lowest + size - size / 8;
                 pthread_attr_destroy(&attributes);
             }
     #endif
         }
-        return here < middle;
+        return here < mark;
     }
 
     static PyObject *running_generator(void) {
@@ -146,8 +149,7 @@ cdef _start_monitoring():
     if has_monitored:  # what was switched off for other patterns may match these
         monitoring.restart_events()
     has_monitored = True
-    events = monitoring.events
-    monitoring.set_events(tool_id, events.PY_START | events.PY_UNWIND | events.PY_THROW)  # the rest, for each match
+    monitoring.set_events(tool_id, monitoring.events.PY_START)  # the rest wait for a match
 
 
 cdef _stop_monitoring():
@@ -171,11 +173,11 @@ def _on_start(code, _offset, /):
         return None
     try:
         verdict = current.verdict(frame)
-        if not verdict.may_be_region:
-            return DISABLE
-        call = _begin(current, verdict, frame, caller_of(frame))
+        call = _begin(current, verdict, frame, caller_of(frame)) if verdict.may_be_region else None
     except RecursionError:
         return None
+    if not verdict.may_be_region:
+        return DISABLE
     if call is not None:
         key = <size_t>frame
         calls[key] = call
@@ -190,6 +192,7 @@ cdef _monitor(code, Verdict verdict):
     if (ours := tool_id) is not None:
         turns = events.PY_YIELD | events.PY_RESUME if verdict.flags & IS_GENERATOR else 0
         monitored[id(code)] = weakref.ref(code)
+        sys.monitoring.set_events(ours, events.PY_START | events.PY_UNWIND | events.PY_THROW)  # these cannot be local
         sys.monitoring.set_local_events(ours, code, events.PY_RETURN | turns)
         verdict.is_monitored = True
 
@@ -293,7 +296,7 @@ cdef void _release(PyObject* kind, PyObject* error, PyObject* traceback) noexcep
 
 
 cdef PyObject* _evaluate_unseen(Evaluator evaluate, ThreadState* thread, Frame* frame, int is_thrown) noexcept:
-    """Under any hook, Python 3.11 takes C stack for each call, so a deep recursion would crash."""
+    """Under any hook, each call takes more C stack, so a deep recursion would crash where it had not."""
     if not is_thrown:
         enter_tool(thread)
         _tell_of_depth()
@@ -316,9 +319,10 @@ cdef void _tell_of_depth() noexcept:
 
 cdef int _before_if_room(Frame* frame, bint is_thrown, int* flags) except -1:
     try:
-        return _before(frame, is_thrown, flags)
+        is_recorded = _before(frame, is_thrown, flags)
     except RecursionError:
         return False
+    return is_recorded
 
 
 cdef inline int _before(Frame* frame, bint is_thrown, int* flags) except -1:

@@ -176,6 +176,34 @@ def test_an_error_keeps_its_traceback_and_the_end_of_an_iteration_is_none(tmp_pa
     assert captured.span("Empty.__next__").status.is_ok
 
 
+def test_a_generator_does_not_keep_the_exception_that_its_consumer_was_handling(tmp_path):
+    source = """
+    import sys
+    def first_called():
+        pass
+    def rows():
+        yield first_called()
+        yield sys.exc_info()[0]
+    """
+    app = load(tmp_path / "app.py", source)
+    with capture(functions="app.rows"):
+        rows = app.rows()
+        try:
+            raise KeyError
+        except KeyError:
+            next(rows)
+        assert next(rows) is None
+
+
+def test_a_failing_recursion_has_its_error_at_each_level_and_few_tracebacks(tmp_path):
+    app = load(tmp_path / "app.py", "def fail(n):\n    return fail(n - 1) if n else 1 / 0")
+    with capture(functions="app.*") as captured, pytest.raises(ZeroDivisionError) as raised:
+        app.fail(499)
+    assert len(raised.traceback) == 501
+    assert [span.status.description for span in captured.spans] == ["ZeroDivisionError: division by zero"] * 500
+    assert 99 <= sum(len(span.events) for span in captured.spans) < 200
+
+
 def test_what_a_function_does_to_the_context_outlasts_it(tmp_path):
     source = """
     from opentelemetry import baggage, context, trace
@@ -297,7 +325,7 @@ def test_recursion_to_the_limit_and_far_past_the_usual_one(tmp_path):
     assert spans.keys() == {"deepest", "endless", "down", "after"}
     assert not spans["after"].parent_span_id
     assert not any(span.attributes.get("otelprof.unfinished") for span in spans.values())
-    assert said.count("\n") == said.count("recursion is this deep") == (sys.version_info[:2] == (3, 11))
+    assert said.count("\n") == said.count("recursion is this deep") == (sys.version_info < (3, 12))
 
 
 def test_a_signal_handlers_exception_always_reaches_the_program(tmp_path):
