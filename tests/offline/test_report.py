@@ -43,6 +43,13 @@ def test_self_time_counts_concurrent_and_late_children_once(tmp_path):
     assert (found["task"].calls, found["task"].total_ns) == (4, 500)
 
 
+def test_sums_outgrow_64_bits(tmp_path):
+    long = 2**61
+    ranks = (batch([span("age", 9 * rank + n, 0, long) for n in range(1, 6)], rank=rank) for rank in (0, 1))
+    age = regions(otlp_file(tmp_path, *ranks))["age"]
+    assert (age.self_ns, age.rank_totals_ns) == (10 * long, {0: 5 * long, 1: 5 * long})
+
+
 def test_percentiles(tmp_path):
     found = regions(otlp_file(tmp_path, batch([span("f", n, 0, n * 37 % 101) for n in range(1, 101)])))["f"]
     assert (found.min_ns, found.p50_ns, found.p90_ns, found.p99_ns, found.max_ns) == (1, 50, 90, 99, 100)
