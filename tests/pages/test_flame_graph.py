@@ -62,7 +62,7 @@ def test_a_search_finds_what_is_too_small_to_draw(report):
     mark = page.locator("#flame .match")
     assert mark.bounding_box()["width"] >= 2.9
     mark.click()
-    assert mark.all_text_contents() == ["tiny"]
+    expect(mark).to_have_accessible_name("tiny")
     page.press("#search", "Enter")
     wait_for_panel(page, "tiny")
     assert rows(page, "#callers") == ["small 1 31 ns 100.0%"]
@@ -172,6 +172,15 @@ def test_the_keyboard_keeps_its_place(report):
     page.locator("#callers").get_by_text("main").press("Enter")
     wait_for_panel(page, "main")
     expect(page.locator("#region h2")).to_be_focused()
+
+
+def test_the_focus_outlasts_a_change_of_width(report):
+    page = report(SOLVER)
+    frame(page, "halo").focus()
+    drawn = frame(page, "halo").element_handle()
+    page.set_viewport_size({"width": 700, "height": 900})
+    drawn.wait_for_element_state("hidden")
+    assert focused(page) == "halo"
 
 
 def test_the_view_outlasts_a_reload_and_goes_back(report):

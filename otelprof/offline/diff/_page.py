@@ -38,8 +38,8 @@ def page(changes: list[Change], old: Report, new: Report, summary: str) -> str:
                 else None
                 for side in regions
             ],
-            "callers": _edges(before.callers, after.callers, numbers, limits.items),
-            "callees": _edges(before.callees, after.callees, numbers, limits.items),
+            "callers": _edges(before.callers, after.callers, numbers, limits.neighbours),
+            "callees": _edges(before.callees, after.callees, numbers, limits.neighbours),
         }
 
     sides = {"OLD": old, "NEW": new}

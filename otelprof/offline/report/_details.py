@@ -23,13 +23,14 @@ class Limits(NamedTuple):
     """How much of a region a page keeps."""
 
     calls: int
-    items: int  # of a list of callers, callees, attributes or events
+    neighbours: int  # callers, and again callees
+    items: int  # of a call's attributes, events or children
     characters: int
     ranks: int
 
 
-FULL = Limits(calls=5, items=50, characters=4000, ranks=256)
-LEAN = Limits(calls=1, items=3, characters=40, ranks=8)
+FULL = Limits(calls=5, neighbours=100, items=50, characters=4000, ranks=256)
+LEAN = Limits(calls=1, neighbours=8, items=3, characters=40, ranks=8)
 
 
 def packed(subjects: Sequence[Subject], describe: Callable[[Subject, Limits], dict[str, Any]], room: int) -> str:
@@ -53,8 +54,8 @@ def region_details(
         del ranks[limits.ranks // 2 : -limits.ranks // 2]
     timeline = region._timeline
     return {
-        "callers": _edges(neighbours.callers, numbers, limits.items),
-        "callees": _edges(neighbours.callees, numbers, limits.items),
+        "callers": _edges(neighbours.callers, numbers, limits.neighbours),
+        "callees": _edges(neighbours.callees, numbers, limits.neighbours),
         "histogram": region._histogram,
         "timeline": timeline
         and [

@@ -78,7 +78,10 @@ def add_up(trace: Trace) -> Report:
 
 def _notes(tree: list[Node], selection: Selection) -> Iterator[str]:
     if selection.window_ns:
-        yield "Total, self and share count only the time inside the window. All other figures are of whole calls."
+        yield (
+            "Total, self, share and the time on each rank count only the time inside the window. Durations are of "
+            "whole calls, which list only the children that reach into the window."
+        )
     if selection.drops_callees:
         yield "The time of a span that was filtered out counts as its caller's self time."
     whole = sum(node.self_ns for node in tree)

@@ -1,7 +1,7 @@
 // The flame graph. `look` gives a path's colour, the note after its name, and its figures in words.
 
 function flameGraph(look) {
-  const ROW_HEIGHT = 22, MOST_ROWS = 32, MOST_FRAMES = 1000, LEAST_PIXELS = 4, MARK_PIXELS = 3, LETTER_PIXELS = 7.5;
+  const ROW_HEIGHT = 22, MOST_ROWS = 32, MOST_FRAMES = 600, LEAST_PIXELS = 4, MARK_PIXELS = 3, LETTER_PIXELS = 7.5;
   const CALLERS_AT_FIRST = 6, CALLERS_A_STEP = 30;
   const flame = byId("flame");
   let frames = [], top = root, callersShown = CALLERS_AT_FIRST, drawnWidth = 0;
@@ -43,17 +43,22 @@ function flameGraph(look) {
 
   function buttonFor(frame) {
     const { kind, subject, row } = frame, width = Math.max(frame.width, MARK_PIXELS / drawnWidth);
-    const button = element("button", { className: kind, tabIndex: -1, frame }, shortened(nameOf(frame)));
+    const name = shortened(nameOf(frame)), pixels = width * drawnWidth;
+    const label = pixels < 3 * LETTER_PIXELS ? "ariaLabel" : "textContent";
+    const button = element("button", { className: kind, tabIndex: -1, frame, [label]: name });
     const left = Math.min(frame.left, 1 - width);
     button.style.cssText = `left: ${100 * left}%; width: ${100 * width}%; top: ${row * ROW_HEIGHT}px`;
-    if (kind === "path" && subject !== root) button.style.setProperty("--fill", look.colour(subject));
-    if (width * drawnWidth < 3 * LETTER_PIXELS) button.classList.add("narrow");
-    const hasRoom = width * drawnWidth > 64 + LETTER_PIXELS * button.textContent.length; // half a figure would mislead
+    if (kind === "path" && subject !== root) {
+      button.classList.add("filled");
+      button.style.backgroundColor = look.colour(subject);
+    }
+    const hasRoom = pixels > 64 + LETTER_PIXELS * name.length; // half a figure would mislead
     if (kind === "path" && hasRoom) button.dataset.note = look.note(subject);
     return (frame.button = button);
   }
 
-  function draw() {
+  // If the graph had the focus, it goes to the frame of `focused`, or else to the top one.
+  function draw(focused) {
     const hadFocus = flame.contains(document.activeElement) || document.activeElement === byId("reset");
     drawnWidth = flame.clientWidth || 800;
     let least = LEAST_PIXELS / drawnWidth, below;
@@ -64,9 +69,10 @@ function flameGraph(look) {
     flame.replaceChildren(...frames.map(buttonFor));
     flame.style.height = `${(Math.max(...frames.map((frame) => frame.row)) + 1) * ROW_HEIGHT}px`;
     byId("reset").hidden = top === root;
-    below[0].button.tabIndex = 0;
-    describe(below[0]);
-    if (hadFocus) below[0].button.focus();
+    const current = (focused?.id && frames.find(({ subject }) => subject.id === focused.id)) || below[0];
+    current.button.tabIndex = 0;
+    describe(current);
+    if (hadFocus) current.button.focus();
     hideTip();
     highlight();
   }
@@ -160,7 +166,8 @@ function flameGraph(look) {
   addEventListener("keydown", (event) => {
     if (event.key === "Escape" && !(event.target === search && search.value)) changeView({ zoom: null, region: null });
   });
-  new ResizeObserver(() => flame.clientWidth && flame.clientWidth !== drawnWidth && requestAnimationFrame(draw)).observe(flame);
+  const redraw = () => draw(document.activeElement.frame?.subject);
+  new ResizeObserver(() => flame.clientWidth && flame.clientWidth !== drawnWidth && requestAnimationFrame(redraw)).observe(flame);
 }
 
 function zoomTo(target) {

@@ -11,6 +11,7 @@ const detailLines = (async () => {
 function regionPanel(partsOf, suggested) {
   const panel = byId("region");
   let shown, opener;
+  panel.hidden = !suggested;
 
   function heading(region) {
     function zoom() {
