@@ -1,6 +1,7 @@
 """The manual's notebook, run in JupyterLab in a real browser."""
 
 import json
+import math
 import os
 import secrets
 import subprocess
@@ -8,6 +9,7 @@ import sys
 
 import nbformat
 import pytest
+from playwright.sync_api import expect
 
 from tests.support import browser
 from tests.support.manual import examples
@@ -58,5 +60,7 @@ def test_the_manuals_cells_each_show_a_report_that_works(lab, tmp_path):
         for number, region in enumerate(["assemble", "train"]):
             frames.nth(number).content_frame.get_by_role("cell", name=region, exact=True).first.wait_for()
         assert frames.count() == 2
+        height = frames.first.content_frame.locator("main").evaluate("main => main.getBoundingClientRect().height")
+        expect(frames.first).to_have_css("height", f"{math.ceil(height)}px", timeout=120_000)
         assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").all_inner_texts() == []
         assert (errors, page.refused) == ([], [])
