@@ -23,7 +23,10 @@ def command(
     new: Annotated[str, typer.Argument(metavar="NEW", help="The same, after the change.")],
     fail_above: Annotated[
         str | None,
-        typer.Option(metavar="PERCENT", help="Exit with 1 if a region is slower by more than this and its noise: 10%."),
+        typer.Option(
+            metavar="PERCENT",
+            help="Exit with 1 if a region is slower by more than this (10%), beyond the machine's own drift.",
+        ),
     ] = None,
     noise: Annotated[
         str | None,
@@ -44,7 +47,7 @@ def command(
     Example: otelprof diff main.otlp branch.otlp --fail-above 10% -o diff.html
     """
     from otelprof.offline import diff
-    from otelprof.offline.diff._comparison import DEFAULT_NOISE
+    from otelprof.offline.diff._comparison import DEFAULT_NOISE, unconfirmed
 
     if context.args:
         raise OtelprofError(
@@ -66,6 +69,11 @@ def command(
         return
     if not any(change.old_calls and change.new_calls for change in changes):
         raise OtelprofError(f"{old} and {new} have no region in common, so --fail-above has nothing to judge")
+    if doubtful := ", ".join(change.name for change in unconfirmed(changes, limit)):
+        _traces.tell(
+            f"otelprof: not failed, since the machine may have slowed them: {doubtful}; "
+            "to tell, record OLD and NEW by turns, ten runs each, and give their folders"
+        )
     if failed := diff.regressions(changes, limit):
         _traces.tell(f"otelprof: slower by more than {100 * limit:g}%: {', '.join(change.name for change in failed)}")
         raise typer.Exit(1)

@@ -1,27 +1,35 @@
 """Judges each region's change in time per call against the noise in its own timings."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from otelprof.offline._inputs import Inputs
+from otelprof.offline._loading import loaded
 from otelprof.offline._model import Trace
-from otelprof.offline.report._summary import NOISE_BATCHES, Region, summarize
+from otelprof.offline.diff._gate import FEWEST_CALLS, Shift, Statistic, calls_by_name
+from otelprof.offline.report._summary import NOISE_BATCHES, Region, add_up
 
 DEFAULT_NOISE = 0.05
 
 Verdict = Literal["slower", "faster", "same", "added", "removed"]
-Basis = Literal["mean", "median"]
+Basis = Literal["mean", "median", "quickest"]
 
 # Student's t for 99% on both sides, by degrees of freedom from 2 up.
 _T_99 = (9.92, 5.84, 4.60, 4.03, 3.71, 3.50, 3.36, 3.25, 3.17, 3.11, 3.05, 3.01, 2.98, 2.95, 2.92, 2.90, 2.88)
-_FEWEST_CALLS = 3  # from which to judge a spread
 _UNMEASURED_NOISE_NS = 1_000_000  # about what one preemption costs
+_WITNESSES = 5  # the longest regions that call no others show what the machine did
+# Where a process's memory happens to lie can add this much to each of its calls, and a cold start more to a single one.
+# Such a change counts only if it is also the given share of all the time.
+_LAYOUT_NS, _LAYOUT_SHARE, _COLD_START_SHARE = 10_000, 0.01, 0.05
 
 
 @dataclass
 class Change:
-    """`change` and `noise` are fractions of `old_ns`; None where there is no old or no new time to compare."""
+    """`change` and `noise` are fractions of `old_ns`; None where there is no old or no new time to compare.
+
+    `confirmed` is the slowdown, as a fraction, if it is more than the machine could have made.
+    """
 
     name: str
     verdict: Verdict
@@ -34,18 +42,75 @@ class Change:
     noise: float | None
     total_change_ns: int
     self_change_ns: int
+    confirmed: float | None = None
 
 
 def compare(old: Inputs | Trace, new: Inputs | Trace, *, noise: float = DEFAULT_NOISE) -> list[Change]:
     """Each region of either trace, largest change in total time first. A change within `noise` is never reported."""
-    before, after = ({region.name: region for region in summarize(side).regions} for side in (old, new))
-    changes = [_change(before.get(name, Region(name)), after.get(name, Region(name)), noise) for name in before | after]
-    return sorted(changes, key=lambda change: (change.verdict == "same", -abs(change.total_change_ns), change.name))
+    return compare_sides(Side(old), Side(new), noise)
 
 
 def regressions(changes: list[Change], above: float) -> list[Change]:
-    """Those that got slower by more than the noise, and by more than the fraction `above`."""
-    return [change for change in changes if change.verdict == "slower" and (change.change or math.inf) > above]
+    """Those that got slower by more than the fraction `above`, and by more than the machine could have made them."""
+    return [change for change in changes if _is_slower(change, above) and (change.confirmed or 0) > above]
+
+
+def unconfirmed(changes: list[Change], above: float) -> list[Change]:
+    """Those that got slower by more than the fraction `above`, but may have been slowed by the machine."""
+    return [change for change in changes if _is_slower(change, above) and (change.confirmed or 0) <= above]
+
+
+def _is_slower(change: Change, above: float) -> bool:
+    return change.verdict == "slower" and (change.change or math.inf) > above
+
+
+class Side:
+    """One of the two traces: its regions' figures, most self time first, and their calls."""
+
+    def __init__(self, inputs: Inputs | Trace) -> None:
+        trace = loaded(inputs)
+        self.regions = {region.name: region for region in add_up(trace).regions}
+        self.calls = calls_by_name(trace)
+
+
+def compare_sides(old: Side, new: Side, noise: float) -> list[Change]:
+    """What `compare` returns."""
+    changes = {
+        name: _change(old.regions.get(name, Region(name)), new.regions.get(name, Region(name)), noise)
+        for name in old.regions | new.regions
+    }
+    shared = [region for region in old.regions.values() if region.name in new.regions]
+    leaves = [region for region in shared if region.self_ns >= 0.9 * region.total_ns and region.calls >= NOISE_BATCHES]
+    whole_ns = sum(region.self_ns for region in old.regions.values())
+    statistics: tuple[Statistic, ...] = "mean", "quickest"
+    for statistic in statistics:
+        shifts = {region.name: Shift(old.calls[region.name], new.calls[region.name], statistic) for region in shared}
+        witnesses = [shifts[region.name] for region in leaves[:_WITNESSES]]
+        for region in shared:
+            change, shift = changes[region.name], shifts[region.name]
+            least_ns = max(noise * max(shift.old_ns, region.p50_ns), _negligible_ns(region, shift.calls, whole_ns))
+            if change.confirmed is None and shift.new_ns - shift.old_ns > least_ns:
+                changes[region.name] = _confirm(change, shift, shift.margin(witnesses), least_ns)
+    return sorted(changes.values(), key=lambda each: (each.verdict == "same", -abs(each.total_change_ns), each.name))
+
+
+def _negligible_ns(old: Region, calls: int, whole_ns: int) -> float:
+    """How much a region's calls can differ between identical runs, however steady the machine is."""
+    if calls < FEWEST_CALLS:
+        return max(_UNMEASURED_NOISE_NS, _COLD_START_SHARE * whole_ns / old.calls)
+    return min(_LAYOUT_NS, _LAYOUT_SHARE * whole_ns / old.calls)
+
+
+def _confirm(change: Change, shift: Shift, margin: float, least_ns: float) -> Change:
+    """A slowdown that the row's own figures do not show gets the figures that do."""
+    if shift.size <= margin:
+        return change
+    size = (shift.new_ns - shift.old_ns) / shift.old_ns
+    if change.verdict != "slower":
+        noise = max(math.expm1(margin), least_ns / shift.old_ns)
+        change = replace(change, verdict="slower", basis=shift.statistic, change=size, noise=noise)
+        change.old_ns, change.new_ns = shift.old_ns, shift.new_ns
+    return replace(change, confirmed=size)
 
 
 class _Estimate(NamedTuple):
@@ -88,7 +153,7 @@ def _noise_ns(old: _Estimate, new: _Estimate) -> float:
     sides = [
         ((side.error_ns or 0) ** 2, min(side.calls, NOISE_BATCHES) - 1)
         for side in (old, new)
-        if side.calls >= _FEWEST_CALLS
+        if side.calls >= FEWEST_CALLS
     ]
     floor = _UNMEASURED_NOISE_NS if len(sides) < 2 else 0
     variance = sum(variance for variance, _ in sides)

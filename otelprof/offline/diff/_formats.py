@@ -48,7 +48,7 @@ def _text(changes: list[Change], show_same: bool) -> str:
     lines = [
         [
             printable(change.name, 70),
-            change.verdict + " (median)" * (change.basis == "median"),
+            change.verdict + f" ({change.basis})" * (change.basis != "mean"),
             *("" if ns is None else duration(ns) for ns in (change.old_ns, change.new_ns)),
             "" if change.change is None else f"{change.change:+.1%}",
             "" if change.noise is None else f"{change.noise:.0%}",

@@ -175,9 +175,10 @@ def _standard_error(durations: "array[int]", statistic: Callable[["array[int]"],
     batches = min(len(durations), NOISE_BATCHES)
     if batches < 2:
         return None
-    values = [statistic(durations[start:end]) for start, end in _slices(len(durations), batches)]
+    values = [statistic(durations[start:end]) for start, end in slices(len(durations), batches)]
     return stdev(values) / math.sqrt(batches)
 
 
-def _slices(length: int, count: int) -> Iterator[tuple[int, int]]:
+def slices(length: int, count: int) -> Iterator[tuple[int, int]]:
+    """The bounds of `count` equal parts."""
     return pairwise(length * step // count for step in range(count + 1))

@@ -1,0 +1,6 @@
+from array import array
+
+from otelprof.offline._span_table import SpanTable
+
+def by_name(table: SpanTable) -> list[tuple[array[int], array[int]]]: ...
+def extents(table: SpanTable, origins: int) -> list[tuple[int, int]]: ...
