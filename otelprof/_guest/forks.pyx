@@ -81,7 +81,7 @@ def claim_thread():
     is_our_thread = True
 
 
-def on_our_thread():
+cpdef bint on_our_thread() noexcept:
     return is_our_thread != 0
 
 

@@ -21,6 +21,7 @@ cdef class Function:
 
 @cython.final
 cdef class Call:
+    cdef void* frame  # only compared
     cdef Function function
     cdef Span region
     cdef uint32_t recorder_number

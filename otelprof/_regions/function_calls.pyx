@@ -12,6 +12,7 @@ from otelprof._regions.attributes cimport clean_text
 from otelprof._regions.context cimport SPAN_KEY, get_context, live_span, set_context
 from otelprof._regions.names cimport Source
 from otelprof._regions.recorder cimport Recorder
+from otelprof._regions.region cimport _quick_enter as enter_region, _quick_exit as exit_region
 from otelprof._regions.span cimport (
     HAS_SUSPENDED, INERT, IS_ABANDONED, IS_ENTERED, IS_SURPLUS, IS_UNDER_THRESHOLD, NEW, OPEN, SAMPLED, STATUS_ERROR,
     Span, extras_of,
@@ -46,6 +47,7 @@ cdef class Function:
 
 
 @cython.final
+@cython.no_gc
 @cython.freelist(32)
 cdef class Call:
     """One call of a matched function, or the life of one generator or coroutine."""
@@ -76,11 +78,11 @@ cdef Call begin(Function function, bint is_generator, bint is_manager):
     cdef Span region = <Span>function.new_region()
     cdef Call call = Call.__new__(Call)
     try:
-        region.__enter__()
+        enter_region(region, None)
     except RecursionError:
         region.state = INERT if region.state == NEW else region.state  # else it would warn that it was never entered
     if region.state != OPEN:
-        region.__exit__(None, None, None)
+        exit_region(region, None)
         return None
     call.function, call.region, call.recorder_number = function, region, region.recorder.number
     call.takes_turns, call.outer_context, call.task = takes_turns, outer_context, region.task
@@ -135,7 +137,6 @@ cdef int end(Call call, exception) except -1:
         exception = None
     if was_surplus and was_open and _earns_late_span(call.function, region, exception):
         region.marks &= ~IS_SURPLUS
-    leave = region.__exit__  # once the region has a message, this would be a method that a full stack cannot call
     cdef bint is_error = exception is not None and was_open and isinstance(exception, Exception)
     if is_error:
         exception = exception if _earns_traceback(call.function, region, exception) else _fail(region, exception)
@@ -146,7 +147,7 @@ cdef int end(Call call, exception) except -1:
     elif not _is_context_as_entered(region):
         _leave_context_as_it_is(region)
     try:
-        leave(None, exception, None)
+        exit_region(region, exception)
     finally:
         if is_error and exception is not None:
             call.function.next_traceback = monotonic_ns() + LATE_TRACEBACK_EVERY_NS
@@ -203,10 +204,12 @@ cdef bint _is_context_as_entered(Span region) except -1:
     cdef PyObject* key
     cdef PyObject* value
     context, outer = get_context(), region.outer_context
+    if outer is None:
+        return len(<dict>context) == 1 and PyDict_Next(context, &position, &key, &value) and (
+            key == <PyObject*>SPAN_KEY and value == <PyObject*>region
+        )
     if PyDict_GetItem(context, SPAN_KEY) != <PyObject*>region:
         return False
-    if outer is None:
-        return len(<dict>context) == 1
     while PyDict_Next(outer, &position, &key, &value):
         if key != <PyObject*>SPAN_KEY:
             others += 1

@@ -13,9 +13,10 @@ from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 
 from cpython.exc cimport PyErr_Fetch, PyErr_NormalizeException, PyErr_Restore
 from cpython.object cimport PyObject
-from cpython.ref cimport Py_XDECREF
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
 
-from otelprof._guest.cpython cimport make_immortal
+from otelprof._guest.cpython cimport IS_FREE_THREADED, make_immortal
+from otelprof._guest.forks cimport on_our_thread
 from otelprof._guest.frames cimport (
     CLOSES_UNSEEN, HAS_MONITORING, Evaluator, Frame, ThreadState, caller_of, default_evaluator, enter_tool,
     get_evaluator, has_begun, innermost_frame, is_in_tool, is_suspended, is_yielded_item, keep_from_bypassing_hook,
@@ -25,7 +26,6 @@ from otelprof._regions.function_calls cimport Call, Function, begin, end, forget
 from otelprof._regions.function_matching cimport Matcher, Verdict
 
 from otelprof import _notices
-from otelprof._guest.forks import on_our_thread
 from otelprof._regions.function_globs import Globs
 
 cdef extern from "Python.h":
@@ -69,7 +69,8 @@ cdef int IS_GENERATOR = CO_GENERATOR | CO_ASYNC_GENERATOR, IS_ASYNC_GENERATOR = 
 cdef int MAY_SUSPEND = IS_GENERATOR | CO_COROUTINE
 
 cdef Matcher matcher = None
-cdef dict calls = {}  # by the address of the frame, which greenlets and generators keep
+
+include "open_calls.pxi"
 
 
 def watch(patterns):
@@ -91,9 +92,7 @@ def unwatch():
     if matcher is not None:
         matcher = None
         _stop_monitoring() if HAS_MONITORING else _unhook()
-        for key in list(calls):
-            if (call := calls.pop(key, None)) is not None:
-                forget(<Call>call)
+        forget_calls()
 
 
 cdef Call _begin(Matcher matcher, Verdict verdict, Frame* frame, Frame* caller):
@@ -109,10 +108,10 @@ cdef inline int _suspend(Call call, bint is_async, PyObject* value) except -1:
     return suspend(call) if call.takes_turns and (not is_async or is_yielded_item(value)) else 0
 
 
-cdef int _end(key, exception) except -1:
-    if (call := calls.pop(key, None)) is not None:
+cdef inline int _end(void* frame, exception) except -1:
+    if (call := take_call(frame)) is not None:
         try:
-            end(<Call>call, exception)
+            end(call, exception)
         except RecursionError:  # the stack is full, and the program must get as far as it would without us
             pass
     return 0
@@ -179,49 +178,48 @@ def _on_start(code, _offset, /):
     if not verdict.may_be_region:
         return DISABLE
     if call is not None:
-        key = <size_t>frame
-        calls[key] = call
+        add_call(frame, call)
         if not verdict.is_monitored:
             _monitor(code, verdict)
         if CLOSES_UNSEEN and verdict.flags & MAY_SUSPEND:
-            call.generator = weakref.ref(running_generator(), partial(_on_freed, key))
+            call.generator = weakref.ref(running_generator(), partial(_on_freed, <size_t>frame))
 
 
 cdef _monitor(code, Verdict verdict):
     events = sys.monitoring.events
     if (ours := tool_id) is not None:
         turns = events.PY_YIELD | events.PY_RESUME if verdict.flags & IS_GENERATOR else 0
+        if not monitored:
+            sys.monitoring.set_events(ours, events.PY_START | events.PY_UNWIND | events.PY_THROW)  # never local
         monitored[id(code)] = weakref.ref(code)
-        sys.monitoring.set_events(ours, events.PY_START | events.PY_UNWIND | events.PY_THROW)  # these cannot be local
         sys.monitoring.set_local_events(ours, code, events.PY_RETURN | turns)
         verdict.is_monitored = True
 
 
 def _on_return(_code, _offset, _value, /):
-    _end(<size_t>innermost_frame(), None)
+    _end(innermost_frame(), None)
 
 
 def _on_unwind(_code, _offset, exception, /):
-    if calls:
-        _end(<size_t>innermost_frame(), exception)
+    _end(innermost_frame(), exception)
 
 
 def _on_yield(code, _offset, value, /):
-    if (call := calls.get(<size_t>innermost_frame())) is not None:
-        _suspend(<Call>call, <int>code.co_flags & IS_ASYNC_GENERATOR, <PyObject*>value)
+    if (call := find_call(innermost_frame())) is not None:
+        _suspend(call, <int>code.co_flags & IS_ASYNC_GENERATOR, <PyObject*>value)
 
 
 def _on_resume(_code, _offset, /):
-    if calls and (call := calls.get(<size_t>innermost_frame())) is not None:
-        resume(<Call>call)
+    if (call := find_call(innermost_frame())) is not None:
+        resume(call)
 
 
 def _on_throw(code, offset, _exception, /):
     _on_resume(code, offset)
 
 
-def _on_freed(key, _reference):
-    _end(key, None)
+def _on_freed(size_t frame, _reference):
+    _end(<void*>frame, None)
 
 
 # Python 3.10 and 3.11
@@ -336,17 +334,17 @@ cdef inline int _before(Frame* frame, bint is_thrown, int* flags) except -1:
         if only_makes_generator(frame):
             return False
         if is_thrown or has_begun(frame):
-            return (known := calls.get(<size_t>frame)) is not None and resume(<Call>known) == 0
+            return (known := find_call(frame)) is not None and resume(known) == 0
     keep_from_bypassing_hook(frame)
     cdef Call call = _begin(current, verdict, frame, real_frame(innermost_frame()))
     if call is not None:
-        calls[<size_t>frame] = call
+        add_call(frame, call)
     return call is not None
 
 
 cdef int _after(Frame* frame, int flags, PyObject* result, PyObject* error) except -1:
     if result == NULL or not (flags & MAY_SUSPEND and is_suspended(frame)):
-        return _end(<size_t>frame, None if error == NULL else <object>error)
-    if flags & IS_GENERATOR and (call := calls.get(<size_t>frame)) is not None:
-        _suspend(<Call>call, flags & IS_ASYNC_GENERATOR, result)
+        return _end(frame, None if error == NULL else <object>error)
+    if flags & IS_GENERATOR and (call := find_call(frame)) is not None:
+        _suspend(call, flags & IS_ASYNC_GENERATOR, result)
     return 0
