@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 from benchmarks._common import ROOT, clean_environment, print_ratio, spread
@@ -75,7 +76,7 @@ def run(folder, *args, **variables):
 
 
 def keystrokes(folder, name):
-    """The milliseconds that each key took."""
+    """The milliseconds that each key took: by the clock, and of the CPU of the page's thread."""
     typing = [key for text in SEARCHES for key in ["/", *text, "Enter", *["Backspace"] * len(text), "Tab"]]
     with browser.serve(folder) as origin, browser.page(origin, size=(1400, 900)) as page:
         page.goto(f"{origin}/{name}")
@@ -83,10 +84,19 @@ def keystrokes(folder, name):
         ready, spans, names = page.evaluate("[performance.now(), data.spans, regions.length]")
         print(f"The page of {spans:,} spans and {names:,} names was ready after {ready:,.0f} ms")
         page.evaluate(WATCH_KEYS)
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def busy_ms():
+            metrics = devtools.send("Performance.getMetrics")["metrics"]
+            return 1000 * next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+
+        busy = [busy_ms()]
         for key in [*typing, "/", *MOVES, *SORTS] * ROUNDS:
             page.keyboard.press(key)
             page.wait_for_timeout(150)  # as a quick typist would
-        return page.evaluate("answers")
+            busy.append(busy_ms())
+        return page.evaluate("answers"), [after - before for before, after in pairwise(busy)]
 
 
 def main(spans=5_000_000):
@@ -109,9 +119,10 @@ def main(spans=5_000_000):
             ratios = [each["now"][index] / each["before"][index] for each in rounds]
             print_ratio(f"{what}, against {BASELINE}", ratios, "<=", 1.3)
         print_ratio("The page, in MB", [sizes["now"]], "<=", 10)
-        answers = sorted(keystrokes(folder, "now.html"))
+        answers, busy = keystrokes(folder, "now.html")
+        print_ratio("A keystroke's CPU, in ms", busy)
         print_ratio(f"A keystroke, in ms, of {len(answers)}", answers)
-        print_ratio("The slowest keystroke, in ms", answers[-1:], "<=", 100)
+        print_ratio("The slowest keystroke, in ms", [max(answers)], "<=", 100)
 
 
 if __name__ == "__main__":

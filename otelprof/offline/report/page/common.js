@@ -17,6 +17,12 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
+// Leaves the children alone if they are these already, which spares the browser a layout.
+function setChildren(parent, children) {
+  const isSame = children.length === parent.children.length && children.every((child, at) => child === parent.children[at]);
+  if (!isSame) parent.replaceChildren(...children);
+}
+
 const remark = (...text) => element("p", {}, ...text);
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 const sum = (items, valueOf) => items.reduce((total, item) => total + valueOf(item), 0);

@@ -1,7 +1,7 @@
 // A plot for each counter, with a line for each process.
 
 {
-  const PLOTS_A_STEP = 12, LEGEND_AT_FIRST = 16, MOST_IN_A_TIP = 12;
+  const PLOTS_A_STEP = 12, LEGEND_AT_FIRST = 16, MOST_IN_A_TIP = 12, DENSE = 200;
   const byName = new Map(), processes = new Set();
   let plotsShown = PLOTS_A_STEP;
 
@@ -31,7 +31,7 @@
     const colour = colours.get(process);
     return [
       shade && shape("path", { class: "gap", d: shade, fill: colour }),
-      line && shape("path", { class: "line", d: line, stroke: colour }),
+      line && shape("path", { class: times.length > DENSE ? "line dense" : "line", d: line, stroke: colour }),
       isDrawing && shape("circle", { cx: toX(times.at(-1)), cy: toY(values.at(-1)), r: 2.5, fill: colour }),
     ].filter(Boolean);
   }
@@ -103,10 +103,7 @@
 
   function draw() {
     const found = [...byName.values()].filter(({ name }) => matches(name)), shown = found.slice(0, plotsShown);
-    const figures = shown.map((counter) => (counter.figure ??= figureOf(counter))), grid = byId("counters");
-    if (figures.length !== grid.children.length || figures.some((figure, at) => figure !== grid.children[at])) {
-      grid.replaceChildren(...figures);
-    }
+    setChildren(byId("counters"), shown.map((counter) => (counter.figure ??= figureOf(counter))));
     byId("counters-shown").textContent = shown.length < byName.size ? `${count(shown.length)} of ${count(byName.size)}` : "";
     byId("more-counters").hidden = shown.length === found.length;
   }

@@ -37,9 +37,8 @@ function regionTable(allColumns, defaultSort) {
 
   function draw() {
     const found = sorted.filter((region) => region.isMatch), shown = found.slice(0, rowsShown);
-    table.tBodies[0].replaceChildren(
-      ...shown.map((region) => element("tr", { region }, columns.map((column) => cell(region, column)))),
-    );
+    const rowOf = (region) => (region.row ??= element("tr", { region }, columns.map((column) => cell(region, column))));
+    setChildren(table.tBodies[0], shown.map(rowOf));
     byId("shown").textContent = shown.length < regions.length ? `${count(shown.length)} of ${count(regions.length)}` : "";
     byId("more-regions").hidden = shown.length === found.length;
   }
