@@ -72,6 +72,24 @@ def test_the_exemplars_of_several_processes_are_filed_under_their_own_buckets(ru
     assert filed == [(bounds[bisect_left(bounds, seconds)], seconds) for _, seconds in filed]
 
 
+def test_a_native_histogram_keeps_its_exemplars_where_nothing_may_be_out_of_order(stack, request):
+    source = """
+        import time
+        from otelprof import ProfilingRegion, TracingSession
+
+        with TracingSession():
+            for duration in (10**7, 10**5, 10**3):  # the highest bucket has the oldest
+                time.sleep(0.02)
+                region = ProfilingRegion("step").start()
+                region.end(region.start_time + duration)
+    """
+    with stack.editing("prometheus") as config:
+        del config["storage"]  # as by default
+    prometheus = request.getfixturevalue("run")(source, "histogram_count(otelprof_region_duration_seconds) == 3")
+    found = until(lambda: prometheus.exemplars("otelprof_region_duration_seconds"))
+    assert [float(exemplar["value"]) for exemplar in found] == [1e-2, 1e-4, 1e-6]
+
+
 def test_instruments_have_the_same_names_pushed_as_scraped(run, tmp_path):
     source = """
         from otelprof import TracingSession

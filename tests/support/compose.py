@@ -1,4 +1,4 @@
-"""The servers of docker-compose.yml as plain processes, with its flags and files. Only addresses and paths change."""
+"""The servers of docker-compose.yml as plain processes, with its flags and files. Addresses and paths change."""
 
 import os
 import re
@@ -81,9 +81,17 @@ class Stack(ExitStack):
         """What the service's container has at `path`."""
         return self._folder / name / path.lstrip("/")
 
-    def start(self, name):
+    @contextmanager
+    def editing(self, name):
+        """Gives the service's configuration, to be changed before it starts."""
+        file = self.file(name, SERVICES[name]["command"][0].partition("=")[2])
+        config = yaml.safe_load(file.read_text())
+        yield config
+        file.write_text(yaml.safe_dump(config))
+
+    def start(self, name, *flags):
         command = [tools.program("otelcol" if name == "collector" else name)]
-        command += [self._localized(name, flag) for flag in SERVICES[name]["command"]]
+        command += [self._localized(name, flag) for flag in SERVICES[name]["command"]] + list(flags)
         if name == "prometheus":
             command.append(self._localized(name, "--web.listen-address=0.0.0.0:9090"))
         ports = [self._ports[name, port] for port in LISTENING[name]]

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum, auto
 from fractions import Fraction
+from operator import attrgetter
 from typing import Any
 
 from opentelemetry.sdk.metrics import Exemplar
@@ -185,6 +186,7 @@ class Conversion:
         first = min(series.fine, default=0)
         counts = [series.fine.get(index, 0) for index in range(first, max(series.fine, default=-1) + 1)]
         positive, negative, exemplars = Buckets(first, counts), Buckets(0, []), self._exemplars(series, unit)
+        exemplars.sort(key=attrgetter("time_unix_nano"))  # they share a series, where Prometheus wants them in order
         count = zeros + sum(counts)
         return ExponentialHistogramDataPoint(
             labels, *self._times, count, total, FINE_SCALE, zeros, positive, negative, 0, *extremes, exemplars
