@@ -48,6 +48,8 @@ services:
       - --enable-feature=exemplar-storage
       # A pushed series starts from zero at its start time, so that one push is enough for a rate.
       - --enable-feature=created-timestamp-zero-ingestion
+      # Without it, pushes with delta temporality are refused.
+      - --enable-feature=otlp-deltatocumulative
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro,z
       - prometheus:/prometheus

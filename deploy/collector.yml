@@ -21,6 +21,10 @@ processors:
       - truncate_all(resource.attributes, 60000, truncation_marker = "[cut]")
       - truncate_all(span.attributes, 60000, truncation_marker = "[cut]")
       - truncate_all(spanevent.attributes, 60000, truncation_marker = "[cut]")
+  # Prometheus keeps a native histogram and a classic one under one name, so a push can have the names of a scrape.
+  transform/one_name:
+    metric_statements:
+      - replace_pattern(metric.name, "[.]exponential$", "") where scope.name == "otelprof"
 
 exporters:
   otlp_grpc/jaeger:
@@ -55,7 +59,7 @@ service:
       exporters: [otlp_grpc/jaeger]
     metrics:
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [memory_limiter, transform/one_name]
       exporters: [otlp_http/prometheus]
   # Prometheus scrapes the Collector's own queue and losses.
   telemetry:

@@ -1,6 +1,9 @@
 global:
   scrape_interval: 10s
   evaluation_interval: 10s
+  # Percentiles come from the native histograms. The heat maps, and queries by `le`, need the classic ones.
+  scrape_native_histograms: true
+  always_scrape_classic_histograms: true
 
 storage:
   tsdb:

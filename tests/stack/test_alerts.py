@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 
-import pytest
 import yaml
 
 from tests.support import tools
@@ -19,12 +18,14 @@ from tests.support.receivers import Reply, receiver
 RULES = {rule["alert"]: rule["expr"] for rule in GROUP["rules"]}
 
 WORDY = """
-    from otelprof import ProfilingRegion, TracingSession
+    from opentelemetry import trace
+    from otelprof import ProfilingRegion, TracingSession, trace_counter
 
-    with TracingSession(service_name="wordy", enabled=True, close_timeout=60):
-        for number in range(2010):
+    with TracingSession(service_name="wordy", enabled=True, span_metrics=True, close_timeout=60):
+        left_open = ProfilingRegion("task").start(), trace.get_tracer("library").start_span("query")
+        for number in range(2008):
             with ProfilingRegion(f"order {number}"):
-                pass
+                trace_counter("items", 1, attributes={"order": number})
 """
 STUCK = """
     import select, sys
@@ -38,7 +39,6 @@ STUCK = """
 """
 
 
-@pytest.mark.soak
 def test_each_alert_is_raised_by_its_trouble_and_not_after_it(stack, tmp_path):
     refusing = receiver("grpc", port=int(stack.url("jaeger", 4317).rpartition(":")[2]), otherwise=Reply(400))
     stack.enter_context(refusing)  # in Jaeger's place
@@ -55,6 +55,9 @@ def test_each_alert_is_raised_by_its_trouble_and_not_after_it(stack, tmp_path):
     }
     expected = {
         ("OtelprofTooManyRegionNames", "wordy", "firing"),
+        ("OtelprofSeriesOverflow", "wordy", "firing"),
+        ("OtelprofUnfinishedRegions", "wordy", "firing"),
+        ("OtelprofUnfinishedSpans", "wordy", "firing"),
         ("OtelprofCollectorLosingSpans", "collector", "firing"),
         ("OtelprofSpansDropped", "stuck", "firing"),
         ("OtelprofExportStalled", "stuck", "pending"),

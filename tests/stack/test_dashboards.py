@@ -16,27 +16,30 @@ import pytest
 from otelprof.offline import load
 from tests.support import tools
 from tests.support.collectors import start_collector, start_jaeger
-from tests.support.grafana import DASHBOARDS, choices, shown, without_data
+from tests.support.grafana import DASHBOARDS, PANELS, choices, shown, without_data
 from tests.support.programs import until, write_program
 from tests.support.prometheus import start_prometheus
 from tests.support.receivers import free_ports
 
-pytestmark = pytest.mark.soak
-
 PROGRAM = """
     import contextlib, gc, mmap, sys, time
-    from opentelemetry import propagate
+    from opentelemetry import propagate, trace
     from opentelemetry.sdk.trace import SpanProcessor
     from otelprof import ProfilingRegion, TracingSession, trace_counter
 
     class Failing(SpanProcessor):
         def on_end(self, span):
-            assert span.name == "solve"
+            assert span.name != "check"
 
     unsampled = propagate.extract({"traceparent": f"00-{1:032x}-{1:016x}-00"})
     settings = {"events": "page_faults", "process_counters": True, "span_processors": [Failing()], "close_timeout": 60}
-    with TracingSession("run.otlp", endpoint=sys.argv[1], enabled=True, **settings) as session:
+    with TracingSession("run.otlp", endpoint=sys.argv[1], enabled=True, span_metrics=True, **settings) as session:
+        tracer = trace.get_tracer("library")
         for line in sys.stdin:
+            for n in range(4):
+                span = tracer.start_span("query", attributes={"round": int(line)})
+                span.set_status(trace.StatusCode.ERROR if n == 0 else trace.StatusCode.UNSET)
+                span.end(span.start_time + 3**n * 10**6)
             for n in range(20):
                 with ProfilingRegion("solve", attributes={"round": int(line)}):
                     mmap.mmap(-1, 1 << 16).write(bytes(1 << 16))
@@ -53,7 +56,7 @@ PROGRAM = """
             trace_counter("round", int(line))
             session.flush()
 """
-SPANS, CHECKS, ERRORS, UNSAMPLED = 28, 8, 2, 5  # in each round
+SPANS, SOLVES, CHECKS, ERRORS, QUERIES, UNSAMPLED = 32, 20, 8, 2, 4, 5  # in each round
 JOBS = {"pushed-http": "http/protobuf", "pushed-grpc": "grpc", "scraped": "http/protobuf"}
 BOUNDS = [step * 10**power / 1e9 for power in range(2, 11) for step in (10, 25, 50)]
 LE = [f"{bound:.7f}".rstrip("0").rstrip(".") for bound in BOUNDS] + ["+Inf"]
@@ -63,6 +66,9 @@ HARDWARE = {
     "Cache miss rate": {"cache_misses": 10, "cache_references": 40},
     "Branch miss rate": {"branch_misses": 7, "branch_instructions": 700},
 }
+# test_percentiles.py and test_two_hosts.py check these.
+PERCENTILES = [f"p{percent}{of}" for percent in (50, 95, 99) for of in ("", " of spans")]
+RANKS = [panel["title"] for panel in DASHBOARDS["ranks"]["panels"]]
 PROCESS = {"CPU": "cpu.utilization", "Memory": "memory.usage", "Garbage collection": "gc.time"}
 COLLECTOR = ("Lost by the Collector", "The Collector's queues", "Spans through the Collector")
 
@@ -135,14 +141,6 @@ def bucket_counts(seconds):
     return [sum(one <= bound for one in seconds) for bound in BOUNDS] + [len(seconds)]
 
 
-def quantile(share, seconds):
-    """Interpolated inside its bucket."""
-    counts, edges = [0, *bucket_counts(seconds)], [0, *BOUNDS]
-    rank = share * len(seconds)
-    top = bisect_left(counts, rank)
-    return edges[top - 1] + (edges[top] - edges[top - 1]) * (rank - counts[top - 1]) / (counts[top] - counts[top - 1])
-
-
 def expected_panels(job, run):
     elapsed = run.times[1] - run.times[0]
 
@@ -152,21 +150,25 @@ def expected_panels(job, run):
     def per_second(counts):
         return {f"{job}: {legend}": count / elapsed for legend, count in counts.items()}
 
-    def quantiles(share):
-        return by_region(lambda region: quantile(share, run.seconds(region, 2)))
-
+    queries, latest = f"{job}: query", run.seconds("query", 2)
     return {
         "Top regions by time": by_region(lambda region: sum(run.seconds(region))),
         "Top regions by calls": by_region(lambda region: len(run.spans(region))),
-        "p50": quantiles(0.5),
-        "p95": quantiles(0.95),
-        "p99": quantiles(0.99),
         "Durations": dict(zip(LE, bucket_counts(run.seconds("solve", 2) + run.seconds("check", 2)), strict=True)),
         "Time per second": by_region(lambda region: sum(run.seconds(region, 2)) / elapsed),
-        "Calls per second": per_second({"solve": SPANS - CHECKS, "check": CHECKS}),
+        "Calls per second": per_second({"solve": SOLVES, "check": CHECKS}),
         "Errors per second": per_second({"check": ERRORS}),
         "Share of calls that fail": {f"{job}: check": ERRORS / CHECKS},
-        "Counters": {f"{job}: round": 2},
+        "Top spans by time": {queries: sum(run.seconds("query"))},
+        "Top spans by calls": {queries: 2 * QUERIES},
+        "Durations of spans": dict(zip(LE, bucket_counts(latest), strict=True)),
+        "Time in spans per second": per_second({"query": sum(latest)}),
+        "Spans ended per second": per_second({"query": QUERIES}),
+        "Failed spans per second": per_second({"query": 1}),
+        "Share of spans that fail": {queries: 1 / QUERIES},
+        "Unfinished regions": {},
+        "Unfinished spans": {},
+        "Counters": {f"round {job}": 2},
         "Top perf events": by_region(lambda region: sum(run.faults(region)), " page_faults"),
         "Perf events per call": by_region(
             lambda region: sum(run.faults(region, 2)) / len(run.spans(region, 2)), " page_faults"
@@ -183,14 +185,14 @@ def expected_panels(job, run):
         "Filtered per second": per_second({"sampling": UNSAMPLED, "threshold": 0}),
         "Buffered": {job: pytest.approx(0, abs=10_000)},  # the process's counters keep coming
         "Region names": {job: 3},
+        "Sets of labels": {job: 1},
     }
 
 
 def check_panels(scene, job):
     run = scene.runs[job]
     expected = expected_panels(job, run)
-    titles = {panel["title"] for dashboard in DASHBOARDS.values() for panel in dashboard["panels"]}
-    assert titles == {*expected, *PROCESS, *HARDWARE, *COLLECTOR}
+    assert set(PANELS) == {*expected, *PERCENTILES, *RANKS, *PROCESS, *HARDWARE, *COLLECTOR}
     assert scene.shown("Buffered", job) == expected.pop("Buffered")
     for title, values in expected.items():
         assert scene.shown(title, job) == pytest.approx(values, rel=0.01), title
@@ -205,17 +207,20 @@ def check_names_and_variables(scene, job):
     documented = {
         (name + suffix, *sorted(re.findall(r"\w+", labels) + ["le"] * (suffix == "_bucket")))
         for name, kind, labels in table
-        for suffix in (("_bucket", "_count", "_sum") if kind == "histogram" else ("",))
+        for suffix in (("", "_bucket", "_count", "_sum") if kind == "histogram" else ("",))
+    }
+    documented |= {
+        (name.replace("region", "span"), *rest[:-1], "span") for name, *rest in documented if "region" in name
     }
     assert documented == {
         (series["__name__"], *sorted(series.keys() - {"__name__", "job", "instance"}))
         for series in scene.prometheus.get("series", **{"match[]": f'{{job="{job}", __name__=~"otelprof.*"}}'})
     }
     counters = {counter.name for counter in scene.runs[job].trace.counters}
-    expected = {"job": set(JOBS), "region": {"solve", "check", "unsampled"}, "counter": counters}
-    for dashboard in DASHBOARDS.values():
-        offered = choices(scene.prometheus, dashboard, job=job)
-        assert offered.items() <= expected.items()
+    expected = {"job": set(JOBS), "region": {"solve", "check", "unsampled"}, "span": {"query"}, "counter": counters}
+    expected |= {"label": {"instance"}, "value": set()}
+    for name in DASHBOARDS.keys() - {"ranks"}:
+        assert choices(scene.prometheus, DASHBOARDS[name], job=job).items() <= expected.items()
 
 
 def check_exemplars(scene, job):
@@ -282,7 +287,7 @@ def check_collector_panels(scene):
 
 
 def test_the_dashboards_show_what_was_recorded(scene):
-    """One test, since the scene takes two scrape intervals to set up."""
+    """One test, since the scene is slow to set up."""
     for job in JOBS:
         check_panels(scene, job)
         check_names_and_variables(scene, job)
@@ -290,4 +295,5 @@ def test_the_dashboards_show_what_was_recorded(scene):
     check_heat_map_of_pushed_and_scraped_jobs(scene)
     check_hardware_ratios(scene)
     check_collector_panels(scene)
-    until(lambda: not without_data(scene.prometheus, "5m"))  # as range queries too
+    empty = {"Unfinished regions", "Unfinished spans", "ranks: $job", "ranks: $region", *RANKS}
+    until(lambda: without_data(scene.prometheus, "5m") == empty)  # as range queries too

@@ -12,7 +12,7 @@ import yaml
 
 from tests.support import tools
 from tests.support.compose import LISTENING
-from tests.support.grafana import DASHBOARDS, type_errors
+from tests.support.grafana import DASHBOARDS, PANELS, type_errors
 from tests.support.prometheus import promtool
 
 DEPLOY = tools.ROOT / "deploy"
@@ -95,7 +95,7 @@ def test_exemplars_lead_to_jaeger():
 def test_promtool_accepts_the_configuration():
     done = promtool("check", "config", DEPLOY / "prometheus/prometheus.yml")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "4 rules found" in done.stdout
+    assert "7 rules found" in done.stdout
 
 
 def test_alerts_fire_on_loss_and_clear_after_it():
@@ -110,7 +110,7 @@ def test_the_workflow_passes_actionlint():
 
 
 def test_dashboards_conform_to_grafanas_types(tmp_path):
-    assert set(DASHBOARDS) == {"counters", "health", "regions"}
+    assert set(DASHBOARDS) == {"counters", "health", "ranks", "regions", "spans"}
     assert type_errors(tmp_path, *DASHBOARDS.values()) == ""
 
 
@@ -127,7 +127,7 @@ def test_panels_are_described_and_do_not_overlap(name):
     panels = DASHBOARDS[name]["panels"]
     cells = []
     for panel in panels:
-        assert panel["title"] and panel["description"]
+        assert panel["description"] and PANELS[panel["title"]][1] is panel
         assert panel["fieldConfig"]["defaults"]["unit"] in {"s", "short", "none", "ops", "bytes", "percentunit"}
         assert {part["datasource"]["uid"] for part in (panel, *panel["targets"])} == {"${datasource}"}
         x, y, width, height = (panel["gridPos"][key] for key in "xywh")

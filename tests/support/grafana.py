@@ -8,6 +8,7 @@ import time
 from tests.support import tools
 
 DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(tools.ROOT.glob("dashboards/*.json"))}
+PANELS = {panel["title"]: (dashboard, panel) for dashboard in DASHBOARDS.values() for panel in dashboard["panels"]}
 
 _MODULES = tools.ROOT / ".tools/npm/node_modules"
 # TypeScript wants an enum's member where JSON has only its value.
@@ -57,18 +58,23 @@ def choices(prometheus, dashboard, **chosen):
     """What each of the dashboard's query variables offers."""
     offered = {}
     for variable in dashboard["templating"]["list"]:
-        if variable["type"] == "query":
-            query = expand(dashboard, variable["query"], "", **chosen)
+        if variable["type"] != "query":
+            continue
+        query = expand(dashboard, variable["query"], "", **chosen)
+        if names := re.fullmatch(r"label_names\((\w+)\)", query):  # Grafana takes a part of a name, and no selector
+            found = prometheus.get("labels", **{"match[]": f'{{__name__=~".*{names[1]}.*"}}'})
+        else:
             selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
-            offered[variable["name"]] = set(prometheus.get(f"label/{label}/values", **{"match[]": selector}))
+            found = prometheus.get(f"label/{label}/values", **{"match[]": selector})
+        offered[variable["name"]] = {text for text in found if re.search(variable.get("regex", "//")[1:-1], text)}
     return offered
 
 
 def shown(prometheus, title, at, rate_interval, **chosen):
     """The values of the panel's series at one time, by their legends."""
-    [(dashboard, panel)] = [(d, panel) for d in DASHBOARDS.values() for panel in d["panels"] if panel["title"] == title]
+    dashboard, panel = PANELS[title]
     series = [
-        (target["legendFormat"].replace("{{", "{").replace("}}", "}").format(**labels), value)
+        (_legend(expand(dashboard, target["legendFormat"], "", **chosen), labels), value)
         for target in panel["targets"]
         for labels, value in prometheus.query(expand(dashboard, target["expr"], rate_interval, **chosen), time=at)
     ]
@@ -76,11 +82,20 @@ def shown(prometheus, title, at, rate_interval, **chosen):
     return dict(series)
 
 
+def dots(prometheus, title, **chosen):
+    """The panel's exemplars, each with the labels of its series."""
+    dashboard, panel = PANELS[title]
+    [query] = [expand(dashboard, target["expr"], "1m", **chosen) for target in panel["targets"] if target["exemplar"]]
+    found = prometheus.get("query_exemplars", query=query) or ()
+    return [(series["seriesLabels"], exemplar) for series in found for exemplar in series["exemplars"]]
+
+
 def without_data(prometheus, rate_interval):
     """The titles of the panels, and the names of the variables, for which Prometheus has nothing."""
     empty = set()
-    for dashboard in DASHBOARDS.values():
-        empty |= {f"${name}" for name, offered in choices(prometheus, dashboard).items() if not offered}
+    for stem, dashboard in DASHBOARDS.items():
+        offers = choices(prometheus, dashboard, label="instance")
+        empty |= {f"{stem}: ${name}" for name, offered in offers.items() if not offered}
         for panel in dashboard["panels"]:
             for target in panel["targets"]:
                 if not _has_data(prometheus, target, expand(dashboard, target["expr"], rate_interval)):
@@ -88,12 +103,18 @@ def without_data(prometheus, rate_interval):
     return empty
 
 
+def _legend(pattern, labels):
+    if pattern == "__auto":  # Grafana shows the labels that tell the series apart
+        return " ".join(text for name, text in sorted(labels.items()) if name not in ("__name__", "instance"))
+    return re.sub(r"{{(\w+)}}", lambda found: labels.get(found[1], ""), pattern).strip()
+
+
 def _has_data(prometheus, target, query):
     if target.get("instant"):
         return bool(prometheus.query(query))
     now = time.time()
     found = prometheus.get("query_range", query=query, start=now - 120, end=now, step=1)["result"]
-    legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
+    legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"])) - {"rank"}
     numbers = [
         value
         for series in found

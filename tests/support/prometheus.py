@@ -67,15 +67,27 @@ class Prometheus:
         found = self.get("query", query=expression, **parameters)["result"]
         return [(series["metric"], float(series["value"][1])) for series in found]
 
+    def values(self, expression, *labels):
+        """Each series' value, by its one label or a tuple of several. A label that it lacks is None."""
+        found = [(tuple(map(series.get, labels)), value) for series, value in self.query(expression)]
+        assert len(dict(found)) == len(found), found
+        return {key[0] if len(labels) == 1 else key: value for key, value in found}
+
     def exemplars(self, expression):
         return [one for series in self.get("query_exemplars", query=expression) or () for one in series["exemplars"]]
 
 
 def start_prometheus(stack, **ports):
-    """The stack's server, which also scrapes each keyword's loopback port as the job of that name."""
-    targets = [{"targets": [f"127.0.0.1:{port}"], "labels": {"job": job}} for job, port in ports.items()]
-    stack.file("prometheus", "/etc/prometheus/targets.yml").write_text(json.dumps(targets))
-    stack.start("prometheus")
+    """The stack's server, but quicker. It also scrapes each keyword's loopback port, or list of them, as that job."""
+    groups = [
+        {"targets": [f"127.0.0.1:{port}"], "labels": {"job": job}}
+        for job, given in ports.items()
+        for port in (given if isinstance(given, list) else [given])
+    ]
+    stack.file("prometheus", "/etc/prometheus/targets.yml").write_text(json.dumps(groups))
+    with stack.editing("prometheus") as config:
+        config["global"] |= {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    stack.start("prometheus", "--scrape.discovery-reload-interval=100ms")
     server = Prometheus(stack.url("prometheus", 9090))
     until(lambda: server.query("vector(1)"))
     return server
