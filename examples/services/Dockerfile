@@ -2,6 +2,7 @@
 FROM python:3.12-bookworm AS build
 WORKDIR /src
 COPY pyproject.toml setup.py MANIFEST.in README.md LICENSE requirements-dev.txt examples/services/requirements.txt ./
+COPY _otelprof_autostart.py ./
 COPY otelprof otelprof
 RUN python -m venv /venv && /venv/bin/pip install --constraint requirements-dev.txt --requirement requirements.txt .
 

@@ -10,7 +10,7 @@ from otelprof import ProfilingRegion, TracingSession, trace_counter
 
 ITEMS = 6
 
-session = TracingSession(service_name="pricing")
+session = TracingSession(service_name="pricing", labels=["country"], span_metrics=True)
 app = FastAPI()
 if session:
     FastAPIInstrumentor.instrument_app(app, exclude_spans=["receive", "send"])
@@ -44,5 +44,5 @@ async def price(basket: int, country: str = "de") -> dict[str, int]:
                 cents = list_price((basket * ITEMS + position) % 2**32)
                 net += cents - discount(cents)
         total = round(net * (1 + await tax_rate(country)))
-        trace_counter("basket_cents", total)
+        trace_counter("basket_cents", total, attributes={"country": country})
         return {"cents": total}

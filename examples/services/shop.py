@@ -13,7 +13,7 @@ from opentelemetry.instrumentation.httpx import HTTPXClientInstrumentor
 
 from otelprof import ProfilingRegion, TracingSession, trace_counter
 
-session = TracingSession(service_name="shop")
+session = TracingSession(service_name="shop", labels=["country"], span_metrics=True)
 pricing = httpx.AsyncClient(base_url=os.environ.get("PRICING_URL", "http://127.0.0.1:8001"))
 orders = metrics.get_meter("shop").create_counter("shop.orders", description="Orders taken.")
 open_checkouts: set[object] = set()
@@ -41,14 +41,14 @@ async def fetch_price(basket: int, country: str) -> int:
 
 @app.get("/checkout/{basket}")
 async def checkout(basket: int, country: str = "de") -> dict[str, int | str]:
-    with ProfilingRegion("checkout", attributes={"basket": basket}) as region:
+    with ProfilingRegion("checkout", attributes={"basket": basket, "country": country}) as region:
         open_checkouts.add(region)
-        trace_counter("open_checkouts", len(open_checkouts))
+        trace_counter("open_checkouts", len(open_checkouts), combine="sum")
         try:
             cents = await fetch_price(basket, country)
         finally:
             open_checkouts.discard(region)
-            trace_counter("open_checkouts", len(open_checkouts))
+            trace_counter("open_checkouts", len(open_checkouts), combine="sum")
         with ProfilingRegion("sign_receipt"):
             receipt = hashlib.pbkdf2_hmac("sha256", f"{basket}:{cents}".encode(), b"example", 2000).hex()
         orders.add(1, {"country": country})

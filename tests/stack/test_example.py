@@ -5,16 +5,17 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import contextmanager
 
 import httpx
 import pytest
-import yaml
 
 from tests.stack.check_compose import slow_trace
 from tests.support import tools
 from tests.support.collectors import start_collector, start_jaeger
+from tests.support.grafana import shown
 from tests.support.programs import run_cli, run_python, until
 from tests.support.prometheus import start_prometheus
 from tests.support.receivers import PROTOCOLS, as_dict, free_ports
@@ -128,11 +129,9 @@ def assert_all_in_jaeger(jaeger, recorded):
 
 def copying_collector(stack, path):
     """The stack's Collector, which also writes the spans, as they came in, to `path`."""
-    file = stack.file("collector", "/etc/otelcol-contrib/config.yaml")
-    config = yaml.safe_load(file.read_text())
-    config["exporters"]["file"] = {"path": str(path), "format": "proto"}
-    config["service"]["pipelines"]["traces/copy"] = {"receivers": ["otlp"], "exporters": ["file"]}
-    file.write_text(yaml.safe_dump(config))
+    with stack.editing("collector") as config:
+        config["exporters"]["file"] = {"path": str(path), "format": "proto"}
+        config["service"]["pipelines"]["traces/copy"] = {"receivers": ["otlp"], "exporters": ["file"]}
     return start_collector(stack)
 
 
@@ -151,13 +150,21 @@ def test_orders_cross_both_services_into_jaeger_and_prometheus(stack, tmp_path, 
     assert_all_in_jaeger(jaeger, recorded)
     assert shape(slow_trace(prometheus, jaeger.url)) == SPANS
 
-    def values(query, *labels):
-        return {tuple(series[label] for label in labels): value for series, value in prometheus.query(query)}
-
-    failed = [("shop", "checkout"), ("shop", "fetch_price"), ("pricing", "price_basket"), ("pricing", "tax_rate")]
-    assert values("otelprof_region_errors_total > 0", "job", "region") == dict.fromkeys(failed, 1)
-    assert values("shop_orders_total", "country") == {("de",): 1, ("ch",): 1}
-    assert values("sum by (job) (http_server_duration_milliseconds_count)", "job") == {("shop",): 3, ("pricing",): 3}
+    assert prometheus.values("otelprof_region_errors_total > 0", "job", "region", "country") == {
+        ("shop", "checkout", "atlantis"): 1,
+        ("shop", "fetch_price", None): 1,
+        ("pricing", "price_basket", "atlantis"): 1,
+        ("pricing", "tax_rate", None): 1,
+    }
+    assert prometheus.values("shop_orders_total", "country") == {"de": 1, "ch": 1}
+    requests = prometheus.values("sum by (job) (http_server_duration_milliseconds_count)", "job")
+    assert requests == {"shop": 3, "pricing": 3}
+    assert prometheus.values("otelprof_span_duration_seconds_count", "job", "span") == {
+        ("shop", "GET /checkout/{basket}"): 3,
+        ("shop", "GET"): 3,
+        ("pricing", "GET /price/{basket}"): 3,
+    }
+    assert shown(prometheus, "p99", time.time(), "5m", label="country")["pricing: price_basket ch"] > 0.24
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
