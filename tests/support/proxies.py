@@ -1,4 +1,4 @@
-"""A proxy on loopback that answers CONNECT, and leads only to one port of the test's."""
+"""Proxies on loopback, each of which leads only to one port of the test's."""
 
 import select
 import socket
@@ -6,11 +6,12 @@ import ssl
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 
 @contextmanager
 def tunnel(port, tls=None):
-    """The server, with its `url` and the `targets` that it was asked for."""
+    """A server that answers CONNECT, with its `url` and the `targets` that it was asked for."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_CONNECT(self):
@@ -18,9 +19,7 @@ def tunnel(port, tls=None):
             self.send_response(200)
             self.end_headers()
             with socket.create_connection(("127.0.0.1", port)) as onward, suppress(OSError):
-                other = {onward: self.connection, self.connection: onward}
-                while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
-                    other[ready].sendall(data)
+                _join(self.connection, onward)
 
         def log_message(self, *_):
             pass
@@ -31,8 +30,38 @@ def tunnel(port, tls=None):
             context.load_cert_chain(tls.certificate, tls.key)
             server.socket = context.wrap_socket(server.socket, server_side=True)
         server.url, server.targets = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}", []
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
+        with _serving(server):
             yield server
-        finally:
-            server.shutdown()
+
+
+def _call(function, *arguments):
+    return function(*arguments)
+
+
+@contextmanager
+def relay(port, listening=_call, connecting=_call):
+    """Gives a port that leads to `port`. Each end's sockets are made through its argument, as in another network."""
+
+    class Handler(BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError), connecting(socket.create_connection, ("127.0.0.1", port)) as onward:
+                _join(self.request, onward)
+
+    with listening(ThreadingTCPServer, ("127.0.0.1", 0), Handler) as server, _serving(server):
+        yield server.server_address[1]
+
+
+@contextmanager
+def _serving(server):
+    server.daemon_threads = True
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    try:
+        yield
+    finally:
+        server.shutdown()
+
+
+def _join(one, another):
+    other = {one: another, another: one}
+    while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
+        other[ready].sendall(data)
