@@ -1,7 +1,8 @@
 """Descriptors that stay ours. A program may close any number, as a daemon does, and open a file of its own there.
 
 Each is checked before it is used or closed. It is also moved to a high number, which the program's next files do not
-get, so that none of them can come between the check and the use. A forked child closes its copies at once.
+get, so that none of them can come between the check and the use. Nor do ours: a number is given out again only when its
+last holder has let it go. A forked child closes its copies at once.
 """
 
 import os
@@ -81,6 +82,22 @@ cdef bint _is_unchanged(int number) noexcept nogil:
 
 cdef bint _is_held(int number, uint32_t serial) noexcept nogil:
     return number >= 0 and _entries[number].serial == serial and _is_unchanged(number)
+
+
+cdef int _high_copy(int number) noexcept nogil:
+    """Returns a copy at a high number that no Descriptor counts on, or -1."""
+    cdef rlimit limit
+    getrlimit(RLIMIT_NOFILE, &limit)
+    cdef int high = min(limit.rlim_cur, USUAL_LIMIT) * 3 // 4
+    while 0 <= (high := fcntl.fcntl(number, F_DUPFD_CLOEXEC, high)) < MAX_NUMBER and _entries[high].serial:
+        unistd.close(high)
+        high += 1
+    return high
+
+
+cdef void _let_go(int number, uint32_t serial) noexcept nogil:
+    if number >= 0 and _entries[number].serial == serial:
+        _entries[number].serial = 0
 
 
 cdef void _close_in_child() noexcept:
@@ -179,8 +196,9 @@ cdef class Descriptor:
         self.reopen_path = NULL
         cdef int number = take_number(&self.number, -1)  # two threads may be closing it
         cdef void* mapping = take_mapping(&self.mapping, NULL)
-        if _is_held(number, self.serial):
-            _entries[number].serial = 0
+        cdef bint is_held = _is_held(number, self.serial)
+        _let_go(number, self.serial)
+        if is_held:
             unistd.close(number)
         if mapping != NULL and self.generation == generation():
             munmap(mapping, 1)
@@ -209,11 +227,9 @@ cdef class Descriptor:
 
     cdef int _take(self, int number, const struct_stat* status) noexcept nogil:
         cdef struct_stat copy
-        cdef rlimit limit
         cdef int end
         self.device, self.inode = status.st_dev, status.st_ino
-        getrlimit(RLIMIT_NOFILE, &limit)
-        cdef int high = fcntl.fcntl(number, F_DUPFD_CLOEXEC, <int>min(limit.rlim_cur, USUAL_LIMIT) * 3 // 4)
+        cdef int high = _high_copy(number)
         if high >= 0:
             if fstat(high, &copy) != 0 or not self._is_same_file(&copy):  # the number has become the program's
                 unistd.close(high)
@@ -227,6 +243,7 @@ cdef class Descriptor:
             unistd.close(number)
             set_errno(EMFILE)
             return -1
+        _let_go(self.number, self.serial)
         self.serial = next_serial(&_serials)
         _entries[number] = Entry(self.serial, _identity(status))
         if set_mark(number):
