@@ -9,11 +9,19 @@ _CHUNK_BYTES = 1 << 16
 
 
 def read(path: str | os.PathLike[str]) -> bytes:
-    with Descriptor.open(path, os.O_RDONLY) as file:
-        return b"".join(iter(lambda: posix.read(file.fileno(), _CHUNK_BYTES), b""))
+    return read_and_close(Descriptor.open(path, os.O_RDONLY))
 
 
 def write(path: str | os.PathLike[str], data: bytes, flags: int = os.O_CREAT | os.O_TRUNC) -> None:
-    with Descriptor.open(path, os.O_WRONLY | flags, 0o666) as file:
+    write_and_close(Descriptor.open(path, os.O_WRONLY | flags, 0o666), data)
+
+
+def read_and_close(file: Descriptor) -> bytes:
+    with file:
+        return b"".join(iter(lambda: posix.read(file.fileno(), _CHUNK_BYTES), b""))
+
+
+def write_and_close(file: Descriptor, data: bytes) -> None:
+    with file:
         while data:
             data = data[posix.write(file.fileno(), data) :]

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from otelprof import _notices
+from otelprof._guest import whole_files
 from otelprof._guest.descriptors import Descriptor
 from otelprof._run.archive import Archive, sum_of
 from otelprof._run.locks import FileLock
@@ -97,14 +98,12 @@ class Run:
         return False
 
     def read(self, name: str) -> bytes | None:
-        with suppress(FileNotFoundError), self.open(name) as file, open(file.fileno(), "rb", closefd=False) as stream:
-            return stream.read()
+        with suppress(FileNotFoundError):
+            return whole_files.read_and_close(self.open(name))
         return None
 
     def write(self, name: str, content: bytes) -> None:
-        draft = self.open(f"{name}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-        with draft, open(draft.fileno(), "wb", closefd=False) as stream:
-            stream.write(content)
+        whole_files.write_and_close(self.open(f"{name}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), content)
         self.rename(f"{name}.new", name)
 
     def rename(self, name: str, new_name: str) -> None:

@@ -17,6 +17,7 @@ from typing import Any
 from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from otelprof._guest.environment import Variables
 from otelprof._regions.context import live_span
 from otelprof._regions.region import active_recorder
 from otelprof._runtime import pools
@@ -34,17 +35,17 @@ class Inviter:
 
     def __init__(self) -> None:
         self.plan_json: str | None = None
+        self._variables = Variables()
         self._undo = ExitStack()
 
     def invite_to(self, plan_json: str, native_invitation: str) -> None:
         variables = {RUN_VARIABLE: plan_json, NATIVE_VARIABLE: native_invitation, LIBRARY_VARIABLE: library.PATH}
         if self.plan_json is None:
-            for name in variables:
-                self._undo.callback(_set_variable, name, os.environ.get(name))
+            self._undo.callback(self._variables.restore)
             wrap(subprocess.Popen, "__init__", _open_with_parent, self._undo)
             wrap(BaseProcess, "start", self._start_with_invitation, self._undo)
         self.plan_json = plan_json
-        os.environ.update(variables)
+        self._variables.set(variables)
 
     def stop(self) -> None:
         self.plan_json = None
@@ -135,13 +136,6 @@ def _watcher_in(span: trace.Span | None) -> pools.WhileOpen | None:
 def launching_span() -> trace.Span | None:
     recorder = active_recorder()
     return live_span() or (recorder.default_parent if recorder else None)
-
-
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value
 
 
 def _open_with_parent(initialize: Callable[..., None], popen: object, /, *args: Any, **kwargs: Any) -> None:

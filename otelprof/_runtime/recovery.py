@@ -4,12 +4,13 @@ import dataclasses
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from otelprof import _notices
 from otelprof._errors import OtelprofError
+from otelprof._guest.environment import Variables
 from otelprof._run import directory, losses, trace_file
 from otelprof._run.adoption import Adoptions
 from otelprof._run.archive import totals_of
@@ -168,23 +169,14 @@ def _open_sink(plan: Plan, endpoint: str | None, cleanup: ExitStack) -> SpanSink
         "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": plan.otlp_url or "",
         "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": plan.otlp_protocol or "",
     }
-    with _variables({} if endpoint else as_the_run_had):
+    variables = Variables()
+    variables.set({} if endpoint else as_the_run_had)
+    try:
         sink = open_span_sink(endpoint)
+    finally:
+        variables.restore()
     cleanup.callback(sink.close)
     return sink
-
-
-@contextmanager
-def _variables(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            with suppress(KeyError):
-                del os.environ[name]
-        os.environ.update(before)
 
 
 def _deliver_the_rest(ring: Ring, sink: SpanSink | None, output: Output | None, timeout: float) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from otelprof import _notices
+from otelprof._guest.environment import Variables
 from otelprof._kokkos_variables import VARIABLES, library_path, named_tool
 from otelprof.settings import Settings, as_boolean
 
@@ -26,12 +27,12 @@ class KokkosSource:
                 "Kokkos was initialized before the session opened, so its work in this process is not recorded; open "
                 "the session first, or start the program with `otelprof run --sources kokkos`"
             )
-        self._values = dict.fromkeys(VARIABLES, path)
+        values = dict.fromkeys(VARIABLES, path)
         # Without this, Tpetra pops regions that it never pushed, and a pop does not say which region it means.
         if as_boolean(os.environ.get("TPETRA_USE_KOKKOS_PROFILING", "")) and "TPETRA_TIMING" not in os.environ:
-            self._values["TPETRA_TIMING"] = "ON"
-        self._earlier = {name: os.environ.get(name) for name in self._values}
-        os.environ.update(self._values)
+            values["TPETRA_TIMING"] = "ON"
+        self._variables = Variables()
+        self._variables.set(values)
 
     def switch_on(self) -> None:
         """Called once native code can record."""
@@ -40,16 +41,9 @@ class KokkosSource:
             self._tool.otelprof_kokkos_switch(True)
 
     def close(self) -> None:
-        if self._earlier and not self._was_named:
+        if self._variables and not self._was_named:
             self._tool.otelprof_kokkos_switch(False)
-        while self._earlier:
-            name, value = self._earlier.popitem()
-            if os.environ.get(name) != self._values[name]:  # the program has set it since
-                continue
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        self._variables.restore()
 
 
 def open_source(settings: Settings) -> KokkosSource | None:
