@@ -27,6 +27,7 @@ def counted(loop, count, finish=lambda: None):
 
 CASES = {
     "region, to disk": hot_path.region,
+    "region, three attributes": hot_path.three_attributes,
     "region, switched off": hot_path.switched_off,
     "SDK span, no processor": hot_path.sdk_bare,
     "SDK span, to disk": hot_path.sdk_to_disk,

@@ -64,8 +64,8 @@ static inline int holds_alone(PyObject *node, void *value) {
     return type->tp_traverse(node, holds_alone, value);
 }
 
-static inline int is_only_in_running_context(PyObject *value) {
-    PyObject *running = PyThreadState_Get()->context;
+static inline int is_only_in(void *context, PyObject *value) {
+    PyObject *running = context;
     return is_unshared(value) && running != NULL && Py_TYPE(running)->tp_traverse(running, holds_alone, value);
 }
 

@@ -23,9 +23,6 @@ from otelprof._spool.wire cimport (
 
 from otelprof import _notices
 
-cdef extern from "Python.h":
-    bint PyUnicode_IS_ASCII(object)
-
 cdef enum:
     MAX_NAME_LENGTH = 65536
     MAX_SHORT_BYTES = 110
@@ -71,16 +68,6 @@ cdef str clean_name(value):
         key="long name",
     )
     return name[:MAX_NAME_LENGTH]
-
-
-cdef bint is_clean_scalar(value, Py_ssize_t max_length) noexcept:
-    cdef int overflow
-    if type(value) is str:
-        return PyUnicode_IS_ASCII(value) and len(<str>value) <= max_length
-    if type(value) is int:
-        PyLong_AsLongLongAndOverflow(value, &overflow)
-        return not overflow
-    return type(value) is float or type(value) is bool or value is None
 
 
 cdef _clean(value, Py_ssize_t max_length, int depth, Py_ssize_t* items_left):
@@ -235,11 +222,12 @@ cdef void put_attribute(Buffer* out, uint32_t field, str key, value) noexcept:
 
 
 cdef void put_attributes(Buffer* out, uint32_t field, dict attributes) noexcept:
-    cdef Py_ssize_t position = 0
+    cdef Py_ssize_t position = 0, _index
     cdef PyObject* key
     cdef PyObject* value
-    while PyDict_Next(attributes, &position, &key, &value):
-        put_attribute(out, field, <str>key, <object>value)
+    for _index in range(len(attributes)):
+        if PyDict_Next(attributes, &position, &key, &value):
+            put_attribute(out, field, <str>key, <object>value)
 
 
 cdef bytes encode_attributes(dict attributes, str name):

@@ -22,6 +22,12 @@ typedef struct QuickBound {
     PyObject *self;              /* or the next spare one */
 } QuickBound;
 
+#ifdef Py_REF_DEBUG
+enum { SPARE_BOUNDS = 0 }; /* such a build keeps count of the objects that come to life */
+#else
+enum { SPARE_BOUNDS = 64 };
+#endif
+
 static QuickBound *spare_bounds;
 static int spare_bound_count;
 
@@ -30,14 +36,19 @@ static PyObject *bound_as_plain(QuickBound *bound) {
     return Py_TYPE(plain)->tp_descr_get(plain, bound->self, (PyObject *)Py_TYPE(bound->self));
 }
 
-static PyObject *bound_call(PyObject *callable, PyObject *const *args, size_t flags, PyObject *keywords) {
-    QuickBound *bound = (QuickBound *)callable;
-    if (keywords == NULL && PyVectorcall_NARGS(flags) == bound->method->arguments)
-        return bound->method->function(bound->self, bound->method->arguments ? args[1] : Py_None);
+__attribute__((noinline))
+static PyObject *call_as_plain(QuickBound *bound, PyObject *const *args, size_t flags, PyObject *keywords) {
     PyObject *plain = bound_as_plain(bound);
     PyObject *result = plain ? PyObject_Vectorcall(plain, args, flags, keywords) : NULL;
     Py_XDECREF(plain);
     return result;
+}
+
+static PyObject *bound_call(PyObject *callable, PyObject *const *args, size_t flags, PyObject *keywords) {
+    QuickBound *bound = (QuickBound *)callable;
+    if (keywords != NULL || PyVectorcall_NARGS(flags) != bound->method->arguments)
+        return call_as_plain(bound, args, flags, keywords);
+    return bound->method->function(bound->self, bound->method->arguments ? args[1] : Py_None);
 }
 
 static PyObject *bound_getattr(PyObject *bound, PyObject *name) {
@@ -50,7 +61,7 @@ static PyObject *bound_getattr(PyObject *bound, PyObject *name) {
 static void bound_dealloc(PyObject *object) {
     QuickBound *bound = (QuickBound *)object;
     PyObject *self = bound->self;
-    if (spare_bound_count < 64) {
+    if (spare_bound_count < SPARE_BOUNDS) {
         bound->self = (PyObject *)spare_bounds;
         spare_bounds = bound;
         spare_bound_count++;
@@ -79,11 +90,12 @@ static PyObject *method_bind(PyObject *descriptor, PyObject *self, PyObject *typ
     if (bound != NULL) {
         spare_bounds = (QuickBound *)bound->self;
         spare_bound_count--;
-        PyObject_Init((PyObject *)bound, &QuickBoundType);
-    } else if ((bound = PyObject_New(QuickBound, &QuickBoundType)) == NULL) {
+        Py_SET_REFCNT(bound, 1);
+    } else if ((bound = PyObject_New(QuickBound, &QuickBoundType)) != NULL) {
+        bound->call = bound_call;
+    } else {
         return NULL;
     }
-    bound->call = bound_call;
     bound->method = method;
     bound->self = Py_NewRef(self);
     return (PyObject *)bound;

@@ -8,15 +8,18 @@ from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, set_span_in_context
 
 cimport cython
-from cpython.dict cimport PyDict_DelItem, PyDict_SetItem, PyDict_Update
+from cpython.dict cimport PyDict_Clear, PyDict_DelItem, PyDict_SetItem, PyDict_Update
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF
 
 from otelprof._guest.cpython cimport (
-    COLLECTS_ANYWHERE, has_weak_references, is_only_in_running_context, make_immortal, pause_collector,
+    COLLECTS_ANYWHERE, has_weak_references, is_only_in, make_immortal, pause_collector,
     resume_collector, running_context,
 )
 from otelprof._regions.span cimport IS_ABANDONED, IS_ENTERED, Span
+
+cdef extern from "_guest/inline.h":
+    pass
 
 cdef extern from "Python.h":
     int PyContextVar_Get(object, PyObject*, PyObject**) except -1
@@ -25,6 +28,7 @@ cdef extern from "Python.h":
     int PyContext_Exit(object) except -1
     void* PyThreadState_Get()
     PyObject* find "PyDict_GetItemWithError"(PyObject*, object)
+    bint next_item "PyDict_Next"(PyObject*, Py_ssize_t*, PyObject**, PyObject**)
     Py_ssize_t size_of "PyDict_GET_SIZE"(PyObject*)
     Py_ssize_t reference_count "Py_REFCNT"(PyObject*)
     bint is_dict "PyDict_Check"(PyObject*)
@@ -81,9 +85,9 @@ def watch_collections():
         gc.callbacks.insert(0, _collection_starts)
 
 
-cdef inline int _isolate_finalizers() except -1:
+cdef int _isolate_finalizers() except -1:
     global finalizers_context
-    if collecting_thread != NULL and collecting_thread == PyThreadState_Get():
+    if collecting_thread == PyThreadState_Get():
         if finalizers_context is None and running_context() == interrupted_context:
             finalizers_context = copy_context()
             PyContext_Enter(finalizers_context)
@@ -117,8 +121,22 @@ cpdef int set_context(context) except -1:
     return 0
 
 
+cdef inline PyObject* _lone_span_in(PyObject* context) noexcept:
+    """Returns the span, borrowed, if the context holds nothing else; or NULL. This is cheaper than a lookup."""
+    cdef Py_ssize_t position = 0
+    cdef PyObject* key
+    cdef PyObject* span
+    if size_of(context) == 1 and next_item(context, &position, &key, &span) and key == <PyObject*>SPAN_KEY:
+        return span
+    return NULL
+
+
 cdef inline object _span_in(PyObject* context):
-    cdef PyObject* found = find(context, SPAN_KEY) if size_of(context) else NULL
+    if not size_of(context):
+        return None
+    cdef PyObject* found = _lone_span_in(context)
+    if found == NULL:
+        found = find(context, SPAN_KEY)
     return None if found == NULL else <object>found
 
 
@@ -143,7 +161,10 @@ cdef object _past_abandoned(span):
 
 
 cpdef object live_span():
-    return _live(_span_in(_peek()))
+    cdef PyObject* context = _peek()
+    if not size_of(context):
+        return None
+    return live_span_in(<object>context)
 
 
 cdef object live_span_in(context):
@@ -163,49 +184,58 @@ cdef int _set_with_span(others, span) except -1:
 
 cdef int make_current(Span span) except -1:
     """Makes the span current, and notes in it what `leave` must restore."""
-    _isolate_finalizers()
+    if collecting_thread != NULL:
+        _isolate_finalizers()
     cdef PyObject* context = _peek()
-    span.outer_span = _span_in(context)
+    if size_of(context) or span.outer_span is not None:
+        span.outer_span = _span_in(context)
     span.marks |= IS_ENTERED
-    if (
-        size_of(context) != (span.outer_span is not None)
-        or (reference_count(context) > 1 and size_of(context))
-        or has_weak_references(context)
-    ):
-        # It holds more than a span, or someone may look for this very object afterwards.
-        span.outer_context = <object>context
-    elif is_only_in_running_context(context):
-        span.task = running_context()
-        return PyDict_SetItem(<object>context, SPAN_KEY, span)
-    _set_with_span(span.outer_context, span)
     span.task = running_context()
+    cdef bint holds_more = size_of(context) != (span.outer_span is not None)
+    if not holds_more and is_only_in(span.task, context):
+        return PyDict_SetItem(<object>context, SPAN_KEY, span)
+    if holds_more or (reference_count(context) > 1 and size_of(context)) or has_weak_references(context):
+        span.outer_context = <object>context  # someone may look for this very object afterwards
+    _set_with_span(span.outer_context, span)
+    span.task = running_context()  # setting makes one, if the thread had none
     return 0
 
 
 cdef int leave(Span span) except -1:
     """Restores what was current before the span. Where that cannot be done, it marks the span as abandoned."""
-    _isolate_finalizers()
     span.marks &= ~IS_ENTERED
-    outer_span = _live(span.outer_span)
+    cdef PyObject* outer_span = <PyObject*>span.outer_span
     cdef PyObject* context = _peek()
-    # A task that closes another's generator has a copy of its context, and can restore only the copy.
-    if _span_in(context) is not span or span.task != running_context():
-        span.outer_span = outer_span  # this may release the span that it replaces, so the context is read again
-        is_restored = _is_only_hidden(span, _span_in(_peek()))
-        if is_restored:
-            _restore(span, outer_span)
-        if not is_restored or span.task != running_context():
-            span.marks |= IS_ABANDONED
-        span.outer_context = None
-        return 0
-    if span.outer_context is not None or size_of(context) != 1 or not is_only_in_running_context(context):
-        _restore(span, outer_span)
-        span.outer_context = None
-    elif outer_span is None:
-        PyDict_DelItem(<object>context, SPAN_KEY)
+    if not (
+        collecting_thread == NULL and span.outer_context is None and not _is_abandoned(<object>outer_span)
+        and _lone_span_in(context) == <PyObject*>span and span.task == running_context()
+        and is_only_in(span.task, context)
+    ):
+        return _leave_by_setting(span)
+    if outer_span == <PyObject*>None:
+        PyDict_Clear(<object>context)
     else:
-        PyDict_SetItem(<object>context, SPAN_KEY, outer_span)
-    span.outer_span = None
+        PyDict_SetItem(<object>context, SPAN_KEY, <object>outer_span)
+        span.outer_span = None
+    return 0
+
+
+cdef int _leave_by_setting(Span span) except -1:
+    """Leaves a span whose context cannot be changed in place."""
+    _isolate_finalizers()
+    outer_span = _live(span.outer_span)
+    # A task that closes another's generator has a copy of its context, and can restore only the copy.
+    if _span_in(_peek()) is span and span.task == running_context():
+        _restore(span, outer_span)
+        span.outer_span = span.outer_context = None
+        return 0
+    span.outer_span = outer_span  # this may release the span that it replaces, so the context is read again
+    is_restored = _is_only_hidden(span, _span_in(_peek()))
+    if is_restored:
+        _restore(span, outer_span)
+    if not is_restored or span.task != running_context():
+        span.marks |= IS_ABANDONED
+    span.outer_context = None
     return 0
 
 

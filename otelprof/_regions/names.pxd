@@ -1,9 +1,16 @@
 cimport cython
+from cpython.dict cimport PyDict_Next
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t
 
+from otelprof._guest.cpython cimport IS_FREE_THREADED, thread_state_id
 from otelprof._regions.probe cimport ThreadProbe
 from otelprof._spool.core cimport Writer
 from otelprof._spool.spool cimport Spool
+
+cdef enum:
+    RECENT_SITES = 256
 
 
 @cython.final
@@ -71,3 +78,35 @@ cdef class Names:
     cdef Counter counter(self, name)
     cdef Thread thread(self)
     cdef Thread _find_thread(self)
+
+
+# These take and return borrowed pointers, since counting references would cost more than they do.
+
+cdef inline size_t recent_index(name) noexcept:
+    cdef size_t address = <size_t><PyObject*>name
+    return (address >> 4 ^ address >> 12) % RECENT_SITES
+
+
+cdef inline PyObject* recent_site(PyObject* names, PyObject* name, PyObject* group) noexcept:
+    """Returns the site that these very objects last led to, if it is ready to record; or NULL."""
+    cdef PyObject* sites = <PyObject*>(<Names>names).recent_sites
+    cdef PyObject* site = PyList_GET_ITEM(<object>sites, recent_index(<object>name))
+    if (
+        site != <PyObject*>None and <PyObject*>(<Site>site).name_given == name
+        and <PyObject*>(<Site>site).group_given == group and (<Site>site).totals >= 0
+    ):
+        return site
+    return NULL
+
+
+cdef inline bint is_last_thread(PyObject* names) noexcept:
+    """Returns whether `last_thread` is this one, and still has its name. That is safe even if `_name` has moved."""
+    if IS_FREE_THREADED or (<Names>names).last_thread_state != thread_state_id():
+        return False
+    cdef Py_ssize_t position = (<Names>names).last_thread.name_position
+    cdef PyObject* variables = <PyObject*>(<Names>names).last_thread.variables
+    cdef PyObject* name
+    return (
+        PyDict_Next(<object>variables, &position, NULL, &name)
+        and name == <PyObject*>(<Names>names).last_thread.name_seen
+    )

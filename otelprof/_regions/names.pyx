@@ -21,7 +21,6 @@ from otelprof._spool.spool cimport Spool
 cdef enum:
     MAX_CACHED = 10000  # a program may make up names without end
     MAX_CACHED_LENGTH = 1024
-    RECENT_SITES = 256
 
 
 @cython.final
@@ -77,18 +76,6 @@ cdef class Counter:
     """A counter's track on the timeline, and the place of its latest value in the spool."""
 
 
-cdef inline size_t _recent_index(name) noexcept:
-    cdef size_t address = <size_t><PyObject*>name
-    return (address >> 4 ^ address >> 12) % RECENT_SITES
-
-
-cdef inline bint _has_same_name(Thread thread) noexcept:
-    """Returns whether the thread still has its name. This is far cheaper than asking it, and safe if `_name` moves."""
-    cdef Py_ssize_t position = thread.name_position
-    cdef PyObject* name
-    return PyDict_Next(thread.variables, &position, NULL, &name) and name == <PyObject*>thread.name_seen
-
-
 cdef inline object _name_of(Thread thread):
     return thread.variables["thread"].name if IS_FREE_THREADED else thread.variables.get("_name")
 
@@ -140,7 +127,7 @@ cdef class Names:
         del released
 
     cdef Site site(self, name, group):
-        cdef Site site = <Site>PyList_GET_ITEM(self.recent_sites, _recent_index(name))
+        cdef Site site = <Site>PyList_GET_ITEM(self.recent_sites, recent_index(name))
         if site is None or site.name_given is not name or site.group_given is not group:
             with cython.critical_section(self):
                 site = self._find_site(name, group)
@@ -160,7 +147,7 @@ cdef class Names:
             found = PyDict_GetItem(sites, name)
         cdef Site site
         if found != NULL:
-            site = self.recent_sites[_recent_index(name)] = <Site>found
+            site = self.recent_sites[recent_index(name)] = <Site>found
             site.group_given, site.name_given = group, name  # the name last: with it, other threads accept the site
         else:
             if type(name) is Source:
@@ -213,10 +200,9 @@ cdef class Names:
     cdef Thread thread(self):
         if IS_FREE_THREADED:
             return self._find_thread()
-        cdef Thread thread = self.last_thread
-        if self.last_thread_state == thread_state_id() and _has_same_name(thread):
-            return thread
-        thread = self._find_thread()
+        if is_last_thread(<PyObject*>self):
+            return self.last_thread
+        cdef Thread thread = self._find_thread()
         self.last_thread_state = 0
         self.last_thread = thread
         if self.last_thread is thread:  # releasing the one before may have let another thread run

@@ -5,20 +5,18 @@ from opentelemetry.trace import DEFAULT_TRACE_STATE, SpanContext
 
 cimport cython
 from cpython.object cimport PyObject
-from libc.stdint cimport uint64_t
+from libc.stdint cimport UINT64_MAX, uint64_t
 
 from otelprof._regions.attributes cimport clean_text, update_clean
 from otelprof._regions.context cimport live_span, live_span_in
 from otelprof._regions.host cimport Parent, otelprof_find_native_parent, otelprof_has_native_threads
 from otelprof._regions.recorder cimport Recorder
 from otelprof._regions.span cimport IS_UNDER_THRESHOLD, OPEN, RANDOM_TRACE_ID, SAMPLED, Extras, Span, extras_of
-from otelprof._spool.core cimport entry_at, entry_count, next_id
+from otelprof._spool.core cimport entry_at, entry_count
 from otelprof._spool.layout cimport REMOTE_PARENT, Slot
 from otelprof._spool.spool cimport Spool
 
 from otelprof import _notices
-
-cdef uint64_t LOW_BITS = 0xFFFFFFFFFFFFFFFF
 
 
 @cython.final
@@ -42,13 +40,7 @@ cdef class SpanWatch:
         return False
 
 
-cdef int place(Span region, Recorder recorder) except -1:
-    if region.extras is None:
-        return _follow(region, recorder, live_span(), None)
-    return _place_as_asked(region, recorder)
-
-
-cdef inline int _follow(Span region, Recorder recorder, parent, context) except -1:
+cdef int follow(Span region, Recorder recorder, parent, context) except -1:
     """Makes the region a child of `parent`, else of the run's default parent, else the root of a new trace.
 
     `context` is passed to the sampler; None means the current one.
@@ -61,17 +53,17 @@ cdef inline int _follow(Span region, Recorder recorder, parent, context) except 
         return 0
     if recorder.default_parent is not None and _adopt_parent(region, recorder, recorder.default_parent, context):
         return 0
-    return _start_trace(region, recorder, context)
+    return start_trace(region, recorder, context)
 
 
-cdef int _place_as_asked(Span region, Recorder recorder) except -1:
+cdef int place_as_asked(Span region, Recorder recorder) except -1:
     """Places a region that may have been given `context=` or `new_trace=`."""
     context = region.extras.context_given
     parent = live_span() if context is None else live_span_in(context)
     if not region.extras.new_trace:
-        return _follow(region, recorder, parent, context)
+        return follow(region, recorder, parent, context)
     # The link leads from the new trace back to the one that it was split from.
-    _start_trace(region, recorder, trace.set_span_in_context(trace.INVALID_SPAN, context))
+    start_trace(region, recorder, trace.set_span_in_context(trace.INVALID_SPAN, context))
     if isinstance(parent, trace.Span) and region.trace_flags & SAMPLED:
         origin = parent.get_span_context()
         if origin.is_valid and origin.trace_flags.sampled:
@@ -130,7 +122,7 @@ cdef bint follow_context(Span region, origin) except -1:
         flags, trace_state = origin.trace_flags, origin.trace_state
     if not is_valid:
         return False
-    region.region.trace_high, region.region.trace_low = trace_id >> 64, trace_id & LOW_BITS
+    region.region.trace_high, region.region.trace_low = trace_id >> 64, trace_id & UINT64_MAX
     region.region.parent_id = span_id
     region.trace_flags = <int>flags & (SAMPLED | RANDOM_TRACE_ID)
     if trace_state is not DEFAULT_TRACE_STATE:
@@ -150,21 +142,11 @@ cdef bint _adopt_parent(Span region, Recorder recorder, parent, context) except 
     region.epoch_offset = recorder.epoch_offset
     if region.region.record.flags & REMOTE_PARENT and parent is not recorder.default_parent:
         if recorder.sampler is not None or not recorder.follows_remote:
-            _sample(region, recorder, context)
+            sample(region, recorder, context)
     return True
 
 
-cdef inline int _start_trace(Span region, Recorder recorder, context) except -1:
-    region.region.trace_high = next_id(&region.thread.writer.id_state[0])
-    region.region.trace_low = next_id(&region.thread.writer.id_state[1])
-    region.trace_flags = SAMPLED | RANDOM_TRACE_ID
-    region.epoch_offset = recorder.epoch_offset
-    if recorder.has_ratio or recorder.sampler is not None:
-        _sample(region, recorder, context)
-    return 0
-
-
-cdef int _sample(Span region, Recorder recorder, context) except -1:
+cdef int sample(Span region, Recorder recorder, context) except -1:
     cdef bint is_sampled = not recorder.has_ratio or region.region.trace_low < recorder.ratio
     if recorder.sampler is not None:
         try:

@@ -4,7 +4,7 @@ import weakref
 
 cimport cython
 from cpython.object cimport PyObject_GenericSetAttr
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint32_t
 
 from otelprof._guest.cpython cimport IS_FREE_THREADED, make_immortal
 from otelprof._guest.forks cimport in_every_child
@@ -30,7 +30,6 @@ cdef enum:
 
 cdef uint32_t recorders_made = 0
 cdef tuple HOOKS = ("sampler", "standard_sampler", "default_parent", "on_start", "observer")
-cdef uint64_t LOW_BITS = 0xFFFFFFFFFFFFFFFF
 
 
 @cython.final
@@ -142,7 +141,7 @@ cdef class Recorder:
 
     @ratio_bound.setter
     def ratio_bound(self, bound):
-        self.has_ratio = bound is not None and bound <= LOW_BITS
+        self.has_ratio = bound is not None and bound <= UINT64_MAX
         self.ratio = bound if self.has_ratio else 0
 
     @property
@@ -210,10 +209,10 @@ cdef class Recorder:
         cdef Thread thread = self.names.thread()
         cdef uint32_t scope = self.scope_blob(span.instrumentation_scope)
         region.site = region.thread = 0
-        region.trace_high, region.trace_low = context.trace_id >> 64, context.trace_id & LOW_BITS
+        region.trace_high, region.trace_low = context.trace_id >> 64, context.trace_id & UINT64_MAX
         region.span_id = context.span_id
         region.parent_id = 0 if parent is None else parent.span_id
-        region.start = span.start_time & LOW_BITS
+        region.start = span.start_time & UINT64_MAX
         cdef OpenSdkSpan tracked = OpenSdkSpan(self, context.span_id, copy_only)
         tracked.span = weakref.ref(span, tracked.forget)
         if self.is_open:
@@ -283,9 +282,9 @@ cdef _count_sdk_span(Recorder recorder, span, Writer* writer, end_time, bint is_
     cdef Readings readings
     readings.present = 0
     context, attributes = span.context, span.attributes or {}
-    region.trace_high, region.trace_low = context.trace_id >> 64, context.trace_id & LOW_BITS
+    region.trace_high, region.trace_low = context.trace_id >> 64, context.trace_id & UINT64_MAX
     region.span_id = context.span_id
-    region.start, region.end = span.start_time & LOW_BITS, max(span.start_time, end_time) & LOW_BITS
+    region.start, region.end = span.start_time & UINT64_MAX, max(span.start_time, end_time) & UINT64_MAX
     cdef unsigned ending = (0 if span.status.is_ok else HAS_FAILED) | (WAS_UNFINISHED if is_unfinished else 0)
     cdef int entry = recorder.series.span_entry(clean_name(span.name))
     if recorder.label_keys is not None:

@@ -9,19 +9,22 @@ cimport cython
 from cpython.dict cimport PyDict_GetItem, PyDict_Size
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from otelprof._guest.cpython cimport IS_FREE_THREADED, is_in_generator, is_unshared, running_frame
 from otelprof._regions.attributes cimport clean_text
-from otelprof._regions.context cimport get_context, leave, make_current
-from otelprof._regions.names cimport Site, Source
-from otelprof._regions.parents cimport place
+from otelprof._regions.bound cimport quicken
+from otelprof._regions.context cimport get_context, leave, live_span, make_current
+from otelprof._regions.host cimport otelprof_has_native_threads
+from otelprof._regions.names cimport Names, Site, Source, is_last_thread, recent_site
+from otelprof._regions.parents cimport follow, place_as_asked, start_trace
 from otelprof._regions.recorder cimport Process, Recorder, current_recorder
 from otelprof._regions.reentries cimport add_reentry, take_reentry
 from otelprof._regions.span cimport (
     INERT, IS_ENTERED, IS_SURPLUS, IS_UNDER_THRESHOLD, MAY_SUSPEND, NEW, OPEN, SAMPLED, Extras, Span, enlist, extras_of,
-    finish, has_variables, keep_after_all, note_exception, set_values,
+    finish, has_variables, keep_after_all, note_exception, set_given_values,
 )
 from otelprof._spool.core cimport next_id
 from otelprof._spool.layout cimport SPAN_KIND_SHIFT, monotonic_ns
@@ -35,16 +38,16 @@ cdef extern from "Python.h":
     """
     void set_constructor(PyTypeObject*, object (*)(object, PyObject**, size_t, PyObject*))
     Py_ssize_t PyVectorcall_NARGS(size_t)
+    bint PyObject_GC_IsTracked(PyObject*)
 
-cdef extern from "bound.h":
-    int quicken(
-        PyTypeObject*, const char* name, object (*)(object, object), Py_ssize_t arguments, int (*)(PyObject*) noexcept
-    ) except -1
+cdef extern from "_guest/inline.h":
+    pass
 
 cdef enum:
     MAX_SOURCES = 10000
     SPARE_REGIONS = 16
 
+cdef str ATTRIBUTES = sys.intern("attributes")
 cdef Process process = recorder_module.process
 cdef PyObject* spares[SPARE_REGIONS]
 cdef int spare_count = 0
@@ -91,13 +94,13 @@ cdef class ProfilingRegion(Span):
         return f"<{type(self).__name__} {self.name!r}>"
 
     def __enter__(self):
-        return _enter(self)
+        return _quick_enter(self, None)
 
     def __exit__(self, exception_type, exception, traceback):
         _exit(self, exception)
 
     def __aenter__(self):
-        return Ready(_enter(self))
+        return Ready(_quick_enter(self, None))
 
     def __aexit__(self, exception_type, exception, traceback):
         _exit(self, exception)
@@ -123,7 +126,8 @@ cdef class ProfilingRegion(Span):
     def __reduce__(self):
         """Pickles only the region's arguments, so that a decorated function can be sent to another process."""
         cdef Extras extras = self.extras or Extras()
-        options = {"attributes": self.attributes_given, "kind": self.kind, "links": extras.links_given}
+        attributes = self.values.copy() if self.attributes_given is self.values is not None else self.attributes_given
+        options = {"attributes": attributes, "kind": self.kind, "links": extras.links_given}
         options.update(context=extras.context_given, new_trace=extras.new_trace)
         return _unpickle, (type(self), self.name_given, self.group_given, options, extras.annotations)
 
@@ -200,16 +204,28 @@ cdef class Ready:
 
 cdef object _construct(cls, PyObject** args, size_t flags, PyObject* keywords):
     """Makes a region when the class is called. It needs no argument tuple, and lets the bare class be a decorator."""
-    cdef Py_ssize_t count = PyVectorcall_NARGS(flags), index
+    cdef Py_ssize_t count = PyVectorcall_NARGS(flags)
+    if not (cls is ProfilingRegion and 1 <= count <= 2 and type(<object>args[0]) is str and (
+        keywords == NULL or (PyTuple_GET_SIZE(<object>keywords) == 1 and _is_attributes(keywords))
+    )):
+        return _construct_by_init(cls, args, count, keywords)
+    cdef ProfilingRegion region = _new_region()
+    if <PyObject*>region.name_given != args[0]:
+        region.name_given = <object>args[0]
+    if count == 2 or region.group_given is not None:
+        region.group_given = <object>args[1] if count == 2 else None
+    if keywords != NULL:
+        region.attributes_given = <object>args[count]
+    return region
+
+
+cdef inline bint _is_attributes(PyObject* keywords) noexcept:
+    return PyTuple_GET_ITEM(<object>keywords, 0) == <PyObject*>ATTRIBUTES
+
+
+cdef object _construct_by_init(cls, PyObject** args, Py_ssize_t count, PyObject* keywords):
+    cdef Py_ssize_t index
     cdef ProfilingRegion region
-    if cls is ProfilingRegion and 1 <= count <= 2 and type(<object>args[0]) is str and (
-        keywords == NULL or (len(<tuple>keywords) == 1 and (<tuple>keywords)[0] is "attributes")
-    ):
-        region = _new_region()
-        region.name_given, region.group_given = <object>args[0], <object>args[1] if count == 2 else None
-        if keywords != NULL:
-            region.attributes_given = <object>args[count]
-        return region
     positional = [<object>args[index] for index in range(count)]
     named = {}
     if keywords != NULL:
@@ -251,17 +267,17 @@ cdef list _listed(links):
         _notices.warn(f"links must be a list of opentelemetry.trace.Link, not {type(links).__name__}; they are ignored")
 
 
-cdef inline ProfilingRegion _enter(ProfilingRegion region):
+cdef inline object _enter(Span region):
     with cython.critical_section(region):
         if region.state != NEW:
-            return _enter_again(region)
+            return _enter_again(<ProfilingRegion>region)
         region.frame = running_frame()
         if _begin(region):
             make_current(region)
     return region
 
 
-cdef ProfilingRegion _enter_again(ProfilingRegion region):
+cdef object _enter_again(ProfilingRegion region):
     """Enters a region that was started or entered before: in a loop, by recursion or on another thread."""
     if region.state == OPEN and region.frame == NULL:  # a handle, which `with` ends as it would an SDK span
         region.frame = running_frame()
@@ -270,7 +286,7 @@ cdef ProfilingRegion _enter_again(ProfilingRegion region):
     cdef ProfilingRegion reentry = region._again()
     reentry.frame = running_frame()
     add_reentry(region, reentry)
-    return _enter(reentry)
+    return _quick_enter(reentry, None)
 
 
 cdef inline int _exit(Span region, exception) except -1:
@@ -287,11 +303,10 @@ cdef inline int _end(Span region, exception) except -1:
         try:
             if region.state == OPEN:
                 now = monotonic_ns()
-                try:
-                    if exception is not None:
-                        note_exception(region, exception)
-                finally:
+                if exception is None:
                     finish(region, now + region.epoch_offset)
+                else:
+                    _finish_with(region, exception, now)
             elif region.state == INERT:
                 region.frame = NULL  # a later frame may have the same address
         finally:
@@ -301,15 +316,24 @@ cdef inline int _end(Span region, exception) except -1:
     return 0
 
 
+cdef int _finish_with(Span region, exception, int64_t now) except -1:
+    try:
+        note_exception(region, exception)
+    finally:
+        finish(region, now + region.epoch_offset)
+    return 0
+
+
 cdef inline void _keep_for_reuse(Span region) noexcept:
     """Keeps an exited region as a spare, since allocating and freeing one is a third of its cost.
 
-    Its `with` still holds it, so `_new_region` checks that nobody does before it is used again.
+    Its `with` still holds it, so `_new_region` checks that nobody does before it is used again. A spare must not
+    lengthen the lives of the user's objects.
     """
     global spare_count
     if IS_FREE_THREADED or region.marks & ~MAY_SUSPEND or region.outer_span is not None or has_variables(region):
         return
-    if spare_count < SPARE_REGIONS and _is_acyclic(<PyObject*>region):
+    if spare_count < SPARE_REGIONS and region.attributes_given is None and _is_acyclic(<PyObject*>region):
         Py_INCREF(region)
         spares[spare_count] = <PyObject*>region
         spare_count += 1
@@ -327,7 +351,9 @@ cdef inline ProfilingRegion _new_region():
         Py_DECREF(region)
         if region.site is not None or region.extras is not None:
             memset(&region.region, 0, sizeof(region.region))
-            region.values = region.site = region.extras = None
+            region.site = None
+            if region.values is not None or region.extras is not None:
+                region.values = region.extras = None
             region.trace_flags = region.status_code = region.is_spared = 0
             region.open_children = region.native_children = 0
         region.state = region.marks = region.region.record.flags = 0
@@ -335,127 +361,32 @@ cdef inline ProfilingRegion _new_region():
     return ProfilingRegion.__new__(ProfilingRegion)
 
 
-cdef int _is_acyclic(PyObject* region) noexcept:
-    """Returns whether the region holds none of the user's objects, whose lives a spare must not lengthen."""
+cdef inline int _is_acyclic(PyObject* region) noexcept:
+    """Returns whether the region holds nothing that could lead back to it."""
+    cdef PyObject* attributes = <PyObject*>(<Span>region).attributes_given
     return (
         type(<object>region) is ProfilingRegion
-        and (<Span>region).attributes_given is None
         and (<Span>region).extras is None
         and (type((<Span>region).name_given) is str or type((<Span>region).name_given) is Source)
         and ((<Span>region).group_given is None or type((<Span>region).group_given) is str)
+        and (<object>attributes is None or (type(<object>attributes) is dict and not PyObject_GC_IsTracked(attributes)))
     )
 
 
 cdef object _quick_enter(region, _):
-    return _enter(<ProfilingRegion>region)
+    return _enter(<Span>region)
 
 
 cdef object _quick_exit(region, exception):
+    cdef bint has_attributes = (<Span>region).attributes_given is not None
     _exit(<Span>region, exception)
+    if has_attributes and is_unshared(<PyObject*>region) and not (<Span>region).marks:
+        # Only its `with` holds it, so it will never be entered again.
+        (<Span>region).attributes_given = (<Span>region).values = None
+        _keep_for_reuse(<Span>region)
 
 
-cdef inline bint _begin(Span region) except -1:
-    """Starts the region if a session wants it, and returns whether one does."""
-    region.state = INERT
-    cdef Recorder recorder = current_recorder(process)
-    return recorder is not None and not recorder.header.paused and _open(region, recorder)
-
-
-cdef bint _open(Span region, Recorder recorder) except -1:
-    cdef Site site = recorder.names.site(
-        _caller() if region.name_given is None else region.name_given, region.group_given
-    )
-    if not site.is_selected:
-        return False
-    region.recorder, region.site, region.thread = recorder, site, recorder.names.thread()
-    region.region.span_id = next_id(&region.thread.writer.id_state[0])
-    place(region, recorder)
-    if region.attributes_given is not None and (region.trace_flags & SAMPLED or recorder.label_keys is not None):
-        set_values(region, region.attributes_given)
-    if region.thread.probe is not None or recorder.observer is not None:
-        _prepare_hooks(region, recorder)
-    if not enlist(region):  # users' code ran above, and so may other threads have
-        _abort(region)
-        return False
-    if region.parent_region is not None and (recorder.threshold_ns or region.parent_region.marks & IS_SURPLUS):
-        _keep_if_dropped(region.parent_region)
-    if region.extras is not None:
-        _add_deferred(region, region.extras)
-    if recorder.on_start is not None:
-        _announce(region, recorder)
-    return True
-
-
-cdef void _keep_if_dropped(Span parent) noexcept:
-    """The parent may have ended under the threshold between being chosen and hearing of its child."""
-    with cython.critical_section(parent):
-        if parent.marks & IS_UNDER_THRESHOLD:
-            keep_after_all(parent)
-
-
-cdef int _add_deferred(Span region, Extras extras) except -1:
-    """Adds the attributes and links that had to wait until the region was open."""
-    if extras.sampler_attributes is not None:
-        region.set_attributes(extras.sampler_attributes)
-    if extras.links_given is not None:
-        for link in extras.links_given:
-            region.add_link(getattr(link, "context", link), getattr(link, "attributes", None))
-    if extras.origin is not None:
-        region.add_link(extras.origin)
-    return 0
-
-
-cdef inline bint _has_greenlets() noexcept:
-    global modules_seen, greenlet_seen
-    if not greenlet_seen and PyDict_Size(loaded_modules) != modules_seen:
-        modules_seen = PyDict_Size(loaded_modules)
-        greenlet_seen = PyDict_GetItem(loaded_modules, "greenlet") != NULL
-    return greenlet_seen
-
-
-cdef int _prepare_hooks(Span region, Recorder recorder) except -1:
-    if is_in_generator() or _has_greenlets():
-        region.marks |= MAY_SUSPEND
-    if (observer := recorder.observer) is not None:
-        extras = extras_of(region)
-        extras.observer_token = observer.begin(region)
-        extras.observer = observer
-    return 0
-
-
-cdef int _abort(Span region) except -1:
-    """Undoes the start of a region whose session closed meanwhile."""
-    region.recorder = region.thread = region.parent_region = None
-    if region.extras is not None and region.extras.observer is not None:
-        region.extras.observer.end(region, region.extras.observer_token)
-    return 0
-
-
-cdef int _announce(Span region, Recorder recorder) except -1:
-    """Calls the span processors' `on_start`."""
-    context = get_context()
-    if region.extras is not None and region.extras.context_given is not None:
-        context = region.extras.context_given
-    try:
-        if region.trace_flags & SAMPLED and (on_start := recorder.on_start) is not None:
-            on_start(region, context)
-    except Exception as error:
-        _notices.report(f"a span processor's on_start raised {error!r}", key="on_start")
-    return 0
-
-
-cdef Source _caller():
-    """Returns the place in the user's code after which a region with no name is named."""
-    frame = sys._getframe()
-    code, line = frame.f_code, frame.f_lineno
-    key = (code, code.co_filename, line)
-    if (source := sources.get(key)) is None:
-        function = getattr(code, "co_qualname", code.co_name)
-        name = f"{function} ({code.co_filename.rpartition('/')[2]}:{line})"
-        if len(sources) >= MAX_SOURCES:
-            sources.clear()
-        source = sources[key] = Source(name, f"{frame.f_globals.get('__name__')}.{function}", code.co_filename, line)
-    return source
+include "region_start.pxi"
 
 
 def active_recorder():

@@ -84,7 +84,7 @@ cdef class Span:
     cdef Span parent_region
     cdef object outer_span  # what was current before it
     cdef object outer_context  # None if that held nothing else
-    cdef dict values
+    cdef dict values  # may be `attributes_given` itself, which is never changed
     cdef Extras extras
 
 
@@ -100,8 +100,11 @@ cdef inline bint has_variables(Span span) noexcept:
     return <PyObject*>span.variables != NULL
 
 
+cdef tuple KINDS  # by their numbers in a record
+
 cdef int64_t time_or_now(Span span, time) except -1
 cdef bint enlist_in_scope(Span span, int64_t start) except -1
+cdef int set_given_values(Span span) except -1
 cdef int set_values(Span span, attributes) except -1
 cdef int note_exception(Span span, exception) except -1
 cdef bint enlist(Span span) noexcept

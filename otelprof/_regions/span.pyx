@@ -16,7 +16,7 @@ from cpython.dict cimport PyDict_Next, PyDict_Update
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint32_t, uint64_t
 
-from otelprof._guest.cpython cimport IS_FREE_THREADED, context_switches, thread_state_id
+from otelprof._guest.cpython cimport IS_FREE_THREADED, context_switches, is_unshared, thread_state_id
 from otelprof._regions.attributes cimport Limits, clean_name, clean_text, is_clean_scalar, update_clean
 from otelprof._regions.details cimport describe_exception, encode_event, encode_link
 from otelprof._spool.layout cimport REMOTE_PARENT, SPAN_KIND_SHIFT, monotonic_ns
@@ -24,6 +24,9 @@ from otelprof._regions.names cimport Site, Source
 
 from otelprof import _notices
 from otelprof._regions.outcomes import classify
+
+cdef extern from "_guest/inline.h":
+    pass
 
 cdef extern from "Python.h":
     """
@@ -46,7 +49,7 @@ cdef extern from "Python.h":
     uint32_t letter_at "PyUnicode_READ_CHAR"(object, Py_ssize_t)
 
 cdef tuple TRACE_FLAGS = tuple([TraceFlags(flags) for flags in range((SAMPLED | RANDOM_TRACE_ID) + 1)])
-cdef tuple KINDS = tuple(SpanKind)
+KINDS = tuple(SpanKind)
 cdef frozenset OUR_KEYS = frozenset({
     "thread.id", "thread.name", "code.function.name", "code.file.path", "code.line.number", "otelprof.group",
 })
@@ -80,7 +83,7 @@ cdef class Span:
         if not _is_recording(self):
             return
         cdef Limits limits = self.recorder.limits
-        if self.values is not None and len(self.values) < limits.attributes and _is_plain(key, value, limits):
+        if _has_own_values(self) and len(self.values) < limits.attributes and _is_plain(key, value, limits):
             self.values[key] = value
         else:
             set_values(self, {key: value} if isinstance(key, str) else {None: value})
@@ -218,7 +221,7 @@ cdef class Span:
     @cython.critical_section
     def _remove_attribute(self, key):
         if _is_recording(self):
-            del (self.values or {})[key]
+            del _own_values(self)[key]
 
     @property
     def kind(self):
@@ -360,25 +363,54 @@ cdef inline bint _is_plain(key, value, Limits limits) noexcept:
     )
 
 
-cdef int set_values(Span span, attributes) except -1:
-    """Adds cleaned copies of the attributes to the span, unless it has ended meanwhile."""
-    cdef Py_ssize_t position = 0, dropped
+cdef inline bint _are_plain(dict attributes, Limits limits) noexcept:
+    cdef Py_ssize_t position = 0, _index
     cdef PyObject* key
     cdef PyObject* value
-    cdef dict values = span.values
-    if values is None:
-        values = {}
-        values = span.values = values if span.values is None else span.values
+    for _index in range(len(attributes)):
+        PyDict_Next(attributes, &position, &key, &value)
+        if not _is_plain(<object>key, <object>value, limits):
+            return False
+    return True
+
+
+cdef inline bint _has_own_values(Span span) noexcept:
+    return span.values is not None and span.values is not span.attributes_given
+
+
+cdef dict _own_values(Span span):
+    """Returns the span's attributes, to be changed."""
+    if not _has_own_values(span):
+        made = {} if span.values is None else span.values.copy()
+        if not _has_own_values(span):  # allocating may have run a finalizer
+            span.values = made
+    return span.values
+
+
+cdef int set_given_values(Span span) except -1:
+    """Gives a region the attributes that it was made with. A clean dict that nobody else holds needs no copy."""
+    cdef PyObject* given = <PyObject*>span.attributes_given
+    cdef PyObject* limits = <PyObject*>span.recorder.limits
+    if (
+        not IS_FREE_THREADED and type(<object>given) is dict and is_unshared(given) and span.values is None
+        and len(<dict>given) <= (<Limits>limits).attributes and _are_plain(<dict>given, <Limits>limits)
+    ):
+        span.values = <dict>given
+        return 0
+    return set_values(span, span.attributes_given)
+
+
+cdef int set_values(Span span, attributes) except -1:
+    """Adds cleaned copies of the attributes to the span, unless it has ended meanwhile."""
+    cdef Py_ssize_t dropped
+    cdef dict values = _own_values(span)
     if span.state == ENDED:
         return 0
     limits = span.recorder.limits
     if IS_FREE_THREADED and type(attributes) is dict:
         attributes = (<dict>attributes).copy()
     if type(attributes) is dict and len(<dict>attributes) <= limits.attributes - len(values):
-        while PyDict_Next(attributes, &position, &key, &value):
-            if not _is_plain(<object>key, <object>value, limits):
-                break
-        else:
+        if _are_plain(<dict>attributes, limits):
             return PyDict_Update(values, attributes)  # runs no Python, so they are still as they were checked
     dropped = update_clean(values, attributes, limits.attributes, limits.span_value_length)
     if dropped:

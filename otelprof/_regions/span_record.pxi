@@ -10,11 +10,12 @@ from otelprof._regions.attributes cimport put_attributes, put_text, utf8_of
 from otelprof._regions.details cimport put_each, put_status, put_unless_set
 from otelprof._regions.recorder cimport Recorder, lock, unlock
 from otelprof._spool.core cimport (
-    HAS_FAILED, REFUSED, WAS_UNFINISHED, WRITTEN, Outcome, Readings, Writer, add_to_totals, append_record, close_slot,
-    count_sampled_out, count_under_threshold, is_sealed, open_slot, otelprof_count_lost, otelprof_put_readings,
+    HAS_FAILED, NEEDS_ROOM, REFUSED, WAS_UNFINISHED, WRITTEN, Outcome, Readings, Writer, add_to_totals, append_record,
+    close_slot, count_sampled_out, count_under_threshold, is_sealed, open_slot, otelprof_count_lost,
+    otelprof_put_readings,
 )
 from otelprof._spool.layout cimport (
-    HAS_RANDOM_TRACE_ID, REGION_RECORD, SCOPED_RECORD, SKIP_SINKS, RegionRecord, add_shared, monotonic_ns,
+    HAS_RANDOM_TRACE_ID, REGION_RECORD, SCOPED_RECORD, SKIP_SINKS, Record, RegionRecord, add_shared, monotonic_ns,
 )
 from otelprof._spool.wire cimport (
     SPAN_ATTRIBUTES, SPAN_DROPPED_ATTRIBUTES, SPAN_DROPPED_EVENTS, SPAN_DROPPED_LINKS, SPAN_NAME, SPAN_TRACE_STATE,
@@ -65,10 +66,13 @@ cdef bint enlist(Span span) noexcept:
         _count_child(span.parent_region, 1)
     span.region.site, span.region.thread = span.site.blob, span.thread.blob
     span.region.start = monotonic_ns() + span.epoch_offset
-    span.slot = open_slot(
-        writer, &span.region, span.site.utf8, 0 if span.region.site else len(span.site.utf8), 0,
-        0 if span.region.thread else span.thread.id,
-    )
+    if span.region.site and span.region.thread:
+        span.slot = open_slot(writer, &span.region, NULL, 0, 0, 0)
+    else:
+        span.slot = open_slot(
+            writer, &span.region, span.site.utf8, 0 if span.region.site else len(span.site.utf8), 0,
+            0 if span.region.thread else span.thread.id,
+        )
     unlock(writer)
     if span.thread.probe is not None:
         _begin_probe(span)
@@ -127,15 +131,15 @@ cdef int finish(Span span, int64_t end) except -1:
     """Ends the span, if it is still open. Call it in a critical section."""
     if span.state != OPEN:
         return 0
-    if not span.scope and span.recorder.label_keys is None:
-        return _finish_in(span, span.site.totals, end)
-    if span.scope and not span.recorder.counts_spans:
-        return _finish_in(span, NO_TOTALS, end)
-    return _finish_in_its_series(span, end)
+    if span.scope or span.recorder.label_keys is not None:
+        return _finish_in_its_series(span, end)
+    return _finish_inline(span, span.site.totals, end)
 
 
 cdef int _finish_in_its_series(Span span, int64_t end) except -1:
     """Finding the series may run Python, and so end the span, or raise."""
+    if span.scope and not span.recorder.counts_spans:
+        return _finish_in(span, NO_TOTALS, end)
     cdef Recorder recorder = span.recorder
     cdef int entry = NO_TOTALS if span.scope else span.site.totals
     cdef dict fixed = None if span.scope else span.site.attributes
@@ -151,9 +155,12 @@ cdef int _finish_in_its_series(Span span, int64_t end) except -1:
 
 
 cdef int _finish_in(Span span, int entry, int64_t end) except -1:
+    return _finish_inline(span, entry, end)
+
+
+cdef inline int _finish_inline(Span span, int entry, int64_t end) except -1:
     """Ends an open span, and adds it to that entry's totals. No Python runs until it is written."""
     cdef Writer* writer = span.thread.writer
-    cdef Extras extras = span.extras
     cdef Readings readings
     readings.present = readings.estimated = 0
     if span.probe_state != NULL:
@@ -169,16 +176,28 @@ cdef int _finish_in(Span span, int entry, int64_t end) except -1:
     if span.parent_region is not None:
         _count_child(span.parent_region, -1)
     cdef bint may_be_written_later = span.marks & IS_UNDER_THRESHOLD  # even by another thread, while the observer runs
-    try:
-        if extras is not None and extras.observer is not None:
-            observer, token = extras.observer, extras.observer_token
-            extras.observer = extras.observer_token = None
-            observer.end(span, token)
-    finally:
-        if not may_be_written_later:
-            span.recorder = span.thread = span.parent_region = None
-        Py_DECREF(span)
+    if span.extras is not None and span.extras.observer is not None:
+        return _tell_observer_and_release(span, span.extras, may_be_written_later)
+    _release(span, may_be_written_later)
     return 0
+
+
+cdef int _tell_observer_and_release(Span span, Extras extras, bint may_be_written_later) except -1:
+    try:
+        observer, token = extras.observer, extras.observer_token
+        extras.observer = extras.observer_token = None
+        observer.end(span, token)
+    finally:
+        _release(span, may_be_written_later)
+    return 0
+
+
+cdef inline void _release(Span span, bint may_be_written_later) noexcept:
+    if not may_be_written_later:
+        span.recorder = span.thread = None
+        if span.parent_region is not None:
+            span.parent_region = None
+    Py_DECREF(span)
 
 
 cdef inline unsigned _ending(Span span) noexcept:
@@ -239,6 +258,7 @@ cdef inline void _write(Span span, Writer* writer, Readings* readings) noexcept:
 
 cdef void _write_with_tail(Span span, Writer* writer, Readings* readings) noexcept:
     cdef Outcome outcome = REFUSED
+    cdef Record* record = &span.region.record
     cdef bint with_details = True
     cdef Buffer tail
     buffer_init(&tail)
@@ -247,15 +267,15 @@ cdef void _write_with_tail(Span span, Writer* writer, Readings* readings) noexce
         _put_tail(&tail, span, readings, with_details)
         lock(writer)
         if not tail.failed:
-            outcome = span.recorder.ring.append(
-                writer, &span.region.record, sizeof(RegionRecord), tail.data, tail.size, span.slot
-            )
+            outcome = append_record(writer, record, sizeof(RegionRecord), tail.data, tail.size, span.slot)
+        if outcome == NEEDS_ROOM:
+            outcome = span.recorder.ring.append(writer, record, sizeof(RegionRecord), tail.data, tail.size, span.slot)
         buffer_free(&tail)
         if outcome != REFUSED or not with_details:
             break
         with_details = False  # too large: the span is worth more than its details, whose loss it shows
     if outcome != WRITTEN:
-        otelprof_count_lost(writer.spool, &span.region.record, outcome)
+        otelprof_count_lost(writer.spool, record, outcome)
 
 
 cdef void _put_tail(Buffer* out, Span span, Readings* readings, bint with_details) noexcept:

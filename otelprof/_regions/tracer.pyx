@@ -18,12 +18,13 @@ from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
 from otelprof._guest.cpython cimport IS_FREE_THREADED
 from otelprof._regions.attributes cimport clean_name, clean_text
+from otelprof._regions.bound cimport quicken
 from otelprof._regions.context cimport leave, live_span, live_span_in, make_current, reset
 from otelprof._regions.parents cimport follow_context, follow_native, follow_span, set_trace_state
 from otelprof._regions.recorder cimport Process, Recorder, current_recorder
 from otelprof._regions.span cimport (
-    ENDED, OPEN, RANDOM_TRACE_ID, SAMPLED, Span, enlist_in_scope, finish, has_variables, keep_after_all, set_values,
-    time_or_now,
+    ENDED, KINDS, OPEN, RANDOM_TRACE_ID, SAMPLED, Span, enlist_in_scope, finish, has_variables, keep_after_all,
+    set_values, time_or_now,
 )
 from otelprof._spool.core cimport is_sealed, next_id, note_alive
 from otelprof._spool.layout cimport SPAN_KIND_SHIFT, monotonic_ns
@@ -40,13 +41,8 @@ cdef extern from "Python.h":
     object new_instance(object)
     PyObject* no_arguments
 
-cdef extern from "bound.h":
-    int quicken(
-        PyTypeObject*, const char* name, object (*)(object, object), Py_ssize_t arguments, int (*)(PyObject*) noexcept
-    ) except -1
-
 cdef Process process = recorder_module.process
-cdef tuple KINDS = tuple(SpanKind), NOTHING = ()
+cdef tuple NOTHING = ()
 cdef object INTERNAL = SpanKind.INTERNAL
 no_arguments = <PyObject*>NOTHING
 

@@ -72,7 +72,6 @@ cdef extern from "_spool/writer.h" nogil:
 
     bint otelprof_collect(SpoolMap*)
     void otelprof_repair(SpoolMap*)
-    bint otelprof_wait_for_room(SpoolMap*)
     void otelprof_copy_out(const SpoolMap*, uint64_t position, char* data, size_t size)
 
     uint64_t otelprof_stream_end(const SpoolMap*)

@@ -19,6 +19,9 @@ from otelprof._spool.wire cimport (
 
 from otelprof._version import VERSION
 
+cdef extern from "_guest/inline.h":
+    pass
+
 cdef enum:
     FIXED_SPAN_BYTES = 54  # the ids, kind, times and flags of a Span without a parent
     PARENT_BYTES = 10
@@ -84,7 +87,7 @@ cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noex
     """Encodes records until there are about `limit` bytes. Damaged records are passed over."""
     cdef const Record* record
     cdef Scope scope = Scope(NULL, 0, 0)
-    cdef size_t at = 0, left, encoded
+    cdef size_t at = 0, left, elsewhere = 0
     cdef size_t group = _open_long_message(&batch.out, 1)
     put_bytes(&batch.out, 1, spool.resource_data, spool.resource_size)
     cdef size_t ours = _open_long_message(&batch.out, 2)
@@ -93,25 +96,26 @@ cdef void encode_records(Batch* batch, Spool spool, int sink, size_t limit) noex
     while at < batch.records.size:
         record = <const Record*>(batch.records.data + at)
         left = batch.records.size - at
-        encoded = batch.out.size + batch.scopes.size + batch.samples.size + batch.fields.size
         if at and left < record.size <= MAX_RECORD_BYTES and REGION_RECORD <= record.kind <= SCOPED_RECORD:
             break  # the next batch starts with it
         if spool.is_foreign and not _is_whole(record, left):
             spool.is_damaged = True
             at += 8
             continue
-        if at and encoded + record.size > limit:
+        if at and batch.out.size + elsewhere + record.size > limit:
             break
         at += aligned(record.size)
-        if is_span_for(record, sink):
-            if record.kind == REGION_RECORD:
+        if record.kind == REGION_RECORD:
+            if is_span_for(record, sink):
                 batch.spans += _put_region(&batch.out, <const RegionRecord*>record, spool)
-            else:
-                batch.spans += _put_in_scope(&batch.scopes, &scope, record, spool)
+            continue
+        if is_span_for(record, sink):
+            batch.spans += _put_in_scope(&batch.scopes, &scope, record, spool)
         elif sink == FILE_SINK and record.kind == COUNTER_RECORD:
             batch.sample_count += _put_sample(&batch.samples, <const CounterRecord*>record, spool)
         elif sink == FILE_SINK and record.kind == FIELD_RECORD:
             put_raw(&batch.fields, record + 1, record.size - sizeof(Record))
+        elsewhere = batch.scopes.size + batch.samples.size + batch.fields.size
     if scope.fields != NULL:
         close_message(&batch.scopes, scope.start)
     batch.consumed = at
@@ -192,11 +196,11 @@ cdef inline bint _put_region(Buffer* out, const RegionRecord* region, Spool spoo
     at = store_varint(at, SPAN_FLAGS << 3 | FIXED32)
     cdef int trace_flags = SAMPLED_AND_RANDOM if region.record.flags & HAS_RANDOM_TRACE_ID else SAMPLED
     at = write_word(at, span_flags(trace_flags, region.record.flags & REMOTE_PARENT)) - 4
-    memcpy(at, site, site_size)
-    memcpy(at + site_size, thread, thread_size)
-    if tail_size:
-        memcpy(at + site_size + thread_size, region + 1, tail_size)
     out.size = at + site_size + thread_size + tail_size - out.data
+    at = <char*>memcpy(at, site, site_size) + site_size
+    if tail_size:
+        memcpy(at + thread_size, region + 1, tail_size)
+    memcpy(at, thread, thread_size)
     return True
 
 

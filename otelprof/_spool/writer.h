@@ -118,6 +118,7 @@ static inline Outcome append_record(Writer *writer, Record *record, size_t fixed
 }
 
 /* Notes an open region, for whoever finds this spool after a crash. NULL if there is no room. */
+__attribute__((always_inline))
 static inline Slot *open_slot(Writer *writer, const RegionRecord *region, const char *name, size_t size, uint32_t scope,
                               uint32_t thread_id) {
     Slot *slot = writer->spare_count ? writer->spare_slots[--writer->spare_count] : otelprof_take_slot(writer->spool);
@@ -157,6 +158,7 @@ static inline void note_alive(Writer *writer, uint64_t time) {
 }
 
 /* Adds an ended region to the totals of entry `index`. One that is kept in the trace becomes its bucket's exemplar. */
+__attribute__((always_inline))
 static inline void add_to_totals(Writer *writer, int index, const RegionRecord *region, unsigned ending, bool is_kept,
                                  const Readings *readings, uint32_t totalled) {
     int own = writer->uses[index] - BUSY_USES, bucket = 0;

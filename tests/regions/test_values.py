@@ -161,3 +161,28 @@ def test_past_2000_names_totals_overflow_and_spans_keep_their_names():
         totals = state.current().pipeline.member.totals()
     assert (captured.names, list(captured.counters), len(caught)) == (names, names, 2)
     assert (len(totals.regions), totals.regions["_overflow"].count) == (2001, 10_000)
+
+
+def test_a_region_entered_again_starts_from_the_attributes_it_was_made_with():
+    with capture() as captured:
+        region = ProfilingRegion("step", attributes={"solver": "cg"})
+        for index in range(3):
+            with region as entered:
+                entered.set_attribute(f"round{index}", index)
+    assert [given(span) for span in captured.spans] == [{"solver": "cg", f"round{index}": index} for index in range(3)]
+
+
+def test_a_region_that_is_kept_keeps_its_attributes_and_the_next_has_none_of_them():
+    with capture() as captured:
+        with ProfilingRegion("kept", attributes={"index": 0}) as kept:
+            pass
+        with ProfilingRegion("let go", attributes={"index": 1}):
+            pass
+        with ProfilingRegion("plain") as plain:
+            assert not plain.attributes
+    assert kept.attributes == {"index": 0}
+    assert [given(span) for span in captured.spans] == [{"index": 0}, {"index": 1}, {}]
+
+
+def given(span):
+    return {key: value for key, value in span.attributes.items() if not key.startswith("thread.")}

@@ -1,0 +1,119 @@
+# Starts a region: finds its site, its thread and its parent, and opens it. Included in region.pyx, to be inlined there.
+
+
+cdef inline bint _begin(Span region) except -1:
+    """Starts the region if a session wants it, and returns whether one does."""
+    region.state = INERT
+    cdef Recorder recorder = current_recorder(process)
+    return recorder is not None and not recorder.header.paused and _open(region, recorder)
+
+
+cdef inline bint _open(Span region, Recorder recorder) except -1:
+    cdef PyObject* names = <PyObject*>recorder.names
+    cdef PyObject* recent = recent_site(names, <PyObject*>region.name_given, <PyObject*>region.group_given)
+    cdef Site site = <Site>recent if recent != NULL else _find_site(region, recorder)
+    if not site.is_selected:
+        return False
+    region.thread = (<Names>names).last_thread if is_last_thread(names) else (<Names>names).thread()
+    region.recorder, region.site = recorder, site
+    region.region.span_id = next_id(&region.thread.writer.id_state[0])
+    _place(region, recorder)
+    if region.attributes_given is not None and (region.trace_flags & SAMPLED or recorder.label_keys is not None):
+        set_given_values(region)
+    if region.thread.probe is not None or recorder.observer is not None:
+        _prepare_hooks(region, recorder)
+    if not enlist(region):  # users' code ran above, and so may other threads have
+        _abort(region)
+        return False
+    if region.parent_region is not None and (recorder.threshold_ns or region.parent_region.marks & IS_SURPLUS):
+        _keep_if_dropped(region.parent_region)
+    if region.extras is not None:
+        _add_deferred(region, region.extras)
+    if recorder.on_start is not None:
+        _announce(region, recorder)
+    return True
+
+
+cdef inline int _place(Span region, Recorder recorder) except -1:
+    if region.extras is not None:
+        return place_as_asked(region, recorder)
+    parent = live_span()
+    if parent is None and recorder.default_parent is None and not otelprof_has_native_threads:
+        return start_trace(region, recorder, None)
+    return follow(region, recorder, parent, None)
+
+
+cdef Site _find_site(Span region, Recorder recorder):
+    return recorder.names.site(_caller() if region.name_given is None else region.name_given, region.group_given)
+
+
+cdef void _keep_if_dropped(Span parent) noexcept:
+    """The parent may have ended under the threshold between being chosen and hearing of its child."""
+    with cython.critical_section(parent):
+        if parent.marks & IS_UNDER_THRESHOLD:
+            keep_after_all(parent)
+
+
+cdef int _add_deferred(Span region, Extras extras) except -1:
+    """Adds the attributes and links that had to wait until the region was open."""
+    if extras.sampler_attributes is not None:
+        region.set_attributes(extras.sampler_attributes)
+    if extras.links_given is not None:
+        for link in extras.links_given:
+            region.add_link(getattr(link, "context", link), getattr(link, "attributes", None))
+    if extras.origin is not None:
+        region.add_link(extras.origin)
+    return 0
+
+
+cdef inline bint _has_greenlets() noexcept:
+    global modules_seen, greenlet_seen
+    if not greenlet_seen and PyDict_Size(loaded_modules) != modules_seen:
+        modules_seen = PyDict_Size(loaded_modules)
+        greenlet_seen = PyDict_GetItem(loaded_modules, "greenlet") != NULL
+    return greenlet_seen
+
+
+cdef int _prepare_hooks(Span region, Recorder recorder) except -1:
+    if is_in_generator() or _has_greenlets():
+        region.marks |= MAY_SUSPEND
+    if (observer := recorder.observer) is not None:
+        extras = extras_of(region)
+        extras.observer_token = observer.begin(region)
+        extras.observer = observer
+    return 0
+
+
+cdef int _abort(Span region) except -1:
+    """Undoes the start of a region whose session closed meanwhile."""
+    region.recorder = region.thread = region.parent_region = None
+    if region.extras is not None and region.extras.observer is not None:
+        region.extras.observer.end(region, region.extras.observer_token)
+    return 0
+
+
+cdef int _announce(Span region, Recorder recorder) except -1:
+    """Calls the span processors' `on_start`."""
+    context = get_context()
+    if region.extras is not None and region.extras.context_given is not None:
+        context = region.extras.context_given
+    try:
+        if region.trace_flags & SAMPLED and (on_start := recorder.on_start) is not None:
+            on_start(region, context)
+    except Exception as error:
+        _notices.report(f"a span processor's on_start raised {error!r}", key="on_start")
+    return 0
+
+
+cdef Source _caller():
+    """Returns the place in the user's code after which a region with no name is named."""
+    frame = sys._getframe()
+    code, line = frame.f_code, frame.f_lineno
+    key = (code, code.co_filename, line)
+    if (source := sources.get(key)) is None:
+        function = getattr(code, "co_qualname", code.co_name)
+        name = f"{function} ({code.co_filename.rpartition('/')[2]}:{line})"
+        if len(sources) >= MAX_SOURCES:
+            sources.clear()
+        source = sources[key] = Source(name, f"{frame.f_globals.get('__name__')}.{function}", code.co_filename, line)
+    return source
