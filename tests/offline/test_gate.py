@@ -66,6 +66,11 @@ def test_a_sleep_does_not_vouch_for_the_machine(run):
     assert failed(run(times=times, scatter=0.05), run(times=times, scatter=0.05, machine=1.3)) == []
 
 
+def test_a_region_of_fixed_length_fails_though_a_few_stretches_were_all_paused(run):
+    old, new = (run(times={"sleep": MS}, calls=20, pauses=0.4, sleep=work) for work in (1, 1.2))
+    assert failed(old, new) == ["sleep"]
+
+
 def test_all_regions_fail_together_if_the_machine_was_steady_or_could_not_be_so_slow(run):
     assert failed(run(pauses=0), run(pauses=0, machine=1.2)) == ["solve", "pack"]
     assert set(failed(run(), run(machine=5))) == {"solve", "pack"}
@@ -75,6 +80,10 @@ def test_a_tiny_region_fails_only_if_it_matters(run):
     assert failed(run(pauses=0), run(pauses=0, tiny=2)) == []
     assert failed(run(pauses=0), run(pauses=0, tiny=100)) == ["tiny"]
     assert failed(*(run(pauses=0, times={"tiny": 300}, tiny=work) for work in (1, 2))) == ["tiny"]
+
+
+def test_a_tiny_region_does_not_excuse_another(run):
+    assert failed(run(), run(solve=1.2, tiny=2)) == ["solve"]
 
 
 def test_a_single_call_is_judged_by_how_steady_the_others_were(run):

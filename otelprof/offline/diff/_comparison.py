@@ -80,8 +80,12 @@ def compare_sides(old: Side, new: Side, noise: float) -> list[Change]:
         for name in old.regions | new.regions
     }
     shared = [region for region in old.regions.values() if region.name in new.regions]
-    leaves = [region for region in shared if region.self_ns >= 0.9 * region.total_ns and region.calls >= NOISE_BATCHES]
     whole_ns = sum(region.self_ns for region in old.regions.values())
+    leaves = [
+        region
+        for region in shared
+        if region.calls >= NOISE_BATCHES and region.self_ns >= max(0.9 * region.total_ns, _LAYOUT_SHARE * whole_ns)
+    ]
     statistics: tuple[Statistic, ...] = "mean", "quickest"
     for statistic in statistics:
         shifts = {region.name: Shift(old.calls[region.name], new.calls[region.name], statistic) for region in shared}

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from statistics import fmean
+from statistics import fmean, median_low
 from typing import Literal, NamedTuple
 
 from otelprof.offline import _call_tree
@@ -20,7 +20,8 @@ from otelprof.offline.report._summary import NOISE_BATCHES, slices
 FEWEST_CALLS = 3  # from which to judge a spread
 
 _QUICKEST = 0.05  # other programs can only slow a call, so the time that this share of calls stay under varies least
-_SWINGS_ALONE, _SWINGS = 20, 3  # how far whole runs may differ: with no other region to compare, and with one
+_SWINGS_OF_MEAN, _SWINGS = 20, 3  # how far whole runs may differ: in the mean, and in the quickest calls
+_GAPS = 10  # the same, in gaps between the quickest stretch of a run and a middling one
 _DRIFTS = 4  # one region can feel the machine this many times as much as another
 _LARGEST_DRIFT = math.log(3)
 _MANY_CALLS = 50  # so that some are undisturbed
@@ -67,14 +68,10 @@ class Shift:
     @cached_property
     def swing(self) -> float:
         """The standard deviation of the shift over the run. What both runs do alike, such as warming up, cancels."""
-        if (count := min(self.calls, NOISE_BATCHES)) < FEWEST_CALLS:
+        if self.calls < FEWEST_CALLS:
             return 0
-        old, new = (
-            [_level(side.durations[first:end], self.statistic) for first, end in slices(len(side.durations), count)]
-            for side in (self._old, self._new)
-        )
-        shifts = [after - before for before, after in zip(old, new, strict=True)]
-        return math.dist(shifts, [fmean(shifts)] * count) / math.sqrt(count - 1)
+        shifts = [new - old for old, new in zip(*self._stretch_levels, strict=True)]
+        return math.dist(shifts, [fmean(shifts)] * len(shifts)) / math.sqrt(len(shifts) - 1)
 
     def margin(self, witnesses: Sequence["Shift"]) -> float:
         """The largest shift that the machine could have made. It would have slowed the `witnesses` too."""
@@ -83,16 +80,26 @@ class Shift:
             return 0
         is_few = self.calls < NOISE_BATCHES  # too few to show how unsteady the machine was
         if self.statistic == "mean":
-            return _SWINGS_ALONE * max(shift.swing for shift in [self, *(others if is_few else ())])
+            return _SWINGS_OF_MEAN * max(shift.swing for shift in [self, *(others if is_few else ())])
         if is_few:
             return math.inf
         if any(_is_ordered(*self._levels_above(other)) for other in others):
             return 0
+        # Where half of each run comes down to one level, that level is the program's, however disturbed the rest was.
+        own = _GAPS * sum(median_low(levels) - min(levels) for levels in self._stretch_levels)
         # A region that is much steadier, such as a sleep, does not feel the machine.
-        is_witnessed = self.calls >= _MANY_CALLS and any(other.swing >= self.swing / 2 for other in others)
+        if self.calls >= _MANY_CALLS and any(other.swing >= self.swing / 4 for other in others):
+            own = min(own, _SWINGS * self.swing)
         drift = _DRIFTS * max([0, *(other.size for other in others)])
-        by_witnesses = drift + (_SWINGS if is_witnessed else _SWINGS_ALONE) * self.swing
-        return min(by_witnesses, _LARGEST_DRIFT + _SWINGS * self.swing)
+        return min(own + drift, _SWINGS * self.swing + _LARGEST_DRIFT)
+
+    @cached_property
+    def _stretch_levels(self) -> list[list[float]]:
+        count = min(self.calls, NOISE_BATCHES)
+        return [
+            [_level(durations[first:end], self.statistic) for first, end in slices(len(durations), count)]
+            for durations, _ in (self._old, self._new)
+        ]
 
     @cached_property
     def _run_levels(self) -> list[dict[int, float]]:
