@@ -7,7 +7,7 @@
   const fromTo = (show, before, after) => (before === after ? show(after) : `${show(before)} \u2192 ${show(after)}`);
 
   function verdict(word, { basis }) {
-    return element("span", { className: word }, basis === "median" ? `${word} (median)` : word);
+    return element("span", { className: word }, basis === "mean" ? word : `${word} (${basis})`);
   }
 
   const columns = [
