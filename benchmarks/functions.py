@@ -6,6 +6,7 @@ Before Python 3.12 the calls are seen another way, so run it on both: `make benc
 import ast
 import difflib
 import gc
+import multiprocessing
 import os
 import platform
 import resource
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 from benchmarks._common import ROOT, check_arrived, clean_environment, print_ratio, spans_of, spread, timed
@@ -60,7 +62,7 @@ def compare_calls(folder):
         "matched call, past the bound on spans": (matched, "*.matched", folder, SPANS_OF_A_FUNCTION),
     }
     rounds = [{title: calls(*case) for title, case in cases.items()} for _ in range(CALL_ROUNDS)]
-    print(f"CPU ns of the calling thread: median (min-max) of {CALL_ROUNDS} rounds")
+    print(f"\nCPU ns of the calling thread: median (min-max) of {CALL_ROUNDS} rounds")
     for title in cases:
         print(f"{title:56}{spread([each[title] for each in rounds]):>28}")
     print_ratio("matched / decorated", [each["matched call"] / each["decorated call"] for each in rounds], "<=", 1.25)
@@ -73,27 +75,28 @@ def busy_program(tree, lines):
     return list(difflib.unified_diff(lines, sorted(lines)))
 
 
-def program_time(functions, folder, *inputs):
-    session = functions and TracingSession(folder / "program.otlp", enabled=True, functions=functions)
-    gc.collect()
-    began = time.process_time()
-    busy_program(*inputs)
-    seconds = time.process_time() - began
-    if session:
-        session.close()
-    return seconds
+def program_time(functions, folder):
+    source = Path(difflib.__file__).read_text()
+    inputs = ast.parse(source), source.splitlines()
+    with TracingSession(folder / "program.otlp", enabled=True, functions=functions) if functions else nullcontext():
+        gc.collect()
+        began = time.process_time()
+        busy_program(*inputs)
+        return time.process_time() - began
+
+
+def in_a_fork(*arguments):
+    """On Python 3.12, code that was once monitored stays a little slower, so the plain program must never have been."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(program_time, arguments)
 
 
 def compare_programs(folder):
-    source = Path(difflib.__file__).read_text()
-    inputs = ast.parse(source), source.splitlines()
+    rounds = [[in_a_fork(functions, folder) for functions in ((), "nothing.*", ".")] for _ in range(PROGRAM_ROUNDS)]
     print(f"\nA call-heavy program, as a multiple of its plain process CPU: {PROGRAM_ROUNDS} rounds")
-    for title, functions, bound in (("no function matches", "nothing.*", 1.02), ("--functions .", ".", None)):
-        ratios = [
-            program_time(functions, folder, *inputs) / program_time(None, folder, *inputs)
-            for _ in range(PROGRAM_ROUNDS)
-        ]
-        print_ratio(title, ratios, *(("<=", bound) if bound and sys.version_info >= (3, 12) else ()))
+    target = ("<=", 1.02) if sys.version_info >= (3, 12) else ()
+    print_ratio("no function matches", [unmatched / plain for plain, unmatched, _ in rounds], *target)
+    print_ratio("--functions .", [own / plain for plain, _, own in rounds])
 
 
 def command_time(folder, *words):
@@ -131,7 +134,7 @@ def compare_pipelines(folder):
 
 def main():
     print(f"CPython {platform.python_version()}")
-    parts = {"calls": compare_calls, "programs": compare_programs, "pipelines": compare_pipelines}
+    parts = {"programs": compare_programs, "calls": compare_calls, "pipelines": compare_pipelines}
     with tempfile.TemporaryDirectory() as folder, socket.socket() as held:
         held.bind(("127.0.0.1", 0))  # everything goes to files; nothing must reach a collector of the user's
         os.environ[ENDPOINT] = f"http://127.0.0.1:{held.getsockname()[1]}"
