@@ -80,6 +80,26 @@ def test_a_job_that_hangs_with_the_gil_shows_where_and_for_how_long(tmp_path, st
     assert by_name(process)["stuck"]["busy"] == pytest.approx(1)
 
 
+def test_other_libraries_spans_have_totals_with_span_metrics(tmp_path, start):
+    start("""
+        import sys
+        from opentelemetry import trace
+        from otelprof import *
+        tracer = trace.get_tracer("web")
+        with TracingSession("run.otlp", enabled=True, span_metrics=True, labels=["code"]):
+            for code in (200, 200, 500):
+                with tracer.start_as_current_span("GET /books", attributes={"code": code}) as span:
+                    span.set_status(trace.StatusCode.ERROR if code == 500 else trace.StatusCode.OK)
+            with tracer.start_as_current_span("GET /slow"):
+                print("ready", flush=True)
+                sys.stdin.read()
+    """)
+    [run] = top(tmp_path)["runs"]
+    slow, books = run["regions"]
+    assert (books["name"], books["calls"], books["errors"]) == ("GET /books", 3, 1)
+    assert (slow["name"], slow["calls"], slow["busy"]) == ("GET /slow", 0, pytest.approx(1))
+
+
 def test_regions_that_sampling_leaves_out_are_shown_too(tmp_path, start):
     start(WAITING, env={"OTEL_TRACES_SAMPLER": "always_off"})
     [process] = top(tmp_path)["processes"]

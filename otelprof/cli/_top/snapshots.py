@@ -183,12 +183,12 @@ def _open_regions(process: LiveProcess) -> list[OpenRegion]:
 
 def _tally(totals: Totals, open_regions: list[OpenRegion], read_at_ns: int) -> _Tally:
     tally = _Tally(read_at_ns)
-    for name, region in by_name(totals.regions).items():
+    for name, region in [*by_name(totals.regions).items(), *by_name(totals.spans).items()]:
         tally.calls[name] += region.count
         tally.errors[name] += region.errors
         tally.ended_ns[name] += region.sum_ns
     for each in open_regions:
-        if each.scope == "otelprof":
+        if each.scope == "otelprof" or totals.spans:  # a library's spans have totals only with span_metrics
             tally.open_ns[each.name] += round(each.age_s * 1e9)
     return tally
 
