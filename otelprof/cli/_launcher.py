@@ -5,6 +5,9 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 NAME = "opentelemetry-instrument"
+_ADD_INSTRUMENTATION = "`opentelemetry-bootstrap -a install` adds the instrumentation for your libraries"
+IF_MISSING = f"{NAME} is not on PATH; `pip install opentelemetry-distro` gives it, and then {_ADD_INSTRUMENTATION}"
+IF_NO_SPANS = f"if the program had work to do, check that it is instrumented: {_ADD_INSTRUMENTATION}"
 
 
 def take_on_options(words: list[str]) -> str:

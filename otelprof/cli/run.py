@@ -60,7 +60,7 @@ def command(
         raise OtelprofError("`otelprof run` needs Linux; elsewhere, open a TracingSession in the program")
     name, executable, words = _find_program(program)
     os.environ.setdefault("OTELPROF_AUTOSTART", "1")
-    if name == _launcher.NAME:
+    if is_launcher := name == _launcher.NAME:
         name = _launcher.take_on_options(program[1:])
     has_destination = any(
         os.environ.get(variable)
@@ -79,11 +79,11 @@ def command(
         sources=sources,
     ) as session:
         status = _wait(_spawn(executable, words, mask))
-    _say_where(session, functions, sources)
+    _say_where(session, functions, sources, is_launcher=is_launcher)
     _exit_like(status)
 
 
-def _say_where(session: "TracingSession", functions: str | None, sources: str | None) -> None:
+def _say_where(session: "TracingSession", functions: str | None, sources: str | None, *, is_launcher: bool) -> None:
     from otelprof.offline._text import plural
     from otelprof.settings import resolve
 
@@ -100,10 +100,11 @@ def _say_where(session: "TracingSession", functions: str | None, sources: str | 
             f"sent {plural(sinks['otlp'].exported, 'span')} to the collector; for a file, put -o FILE before the script"
         )
     elif sinks:
-        _say(f"no span reached {session.filename or 'the collector'}; {_why_nothing(session, functions, sources)}")
+        cause = _why_nothing(session, functions, sources, is_launcher=is_launcher)
+        _say(f"no span reached {session.filename or 'the collector'}; {cause}")
 
 
-def _why_nothing(session: "TracingSession", functions: str | None, sources: str | None) -> str:
+def _why_nothing(session: "TracingSession", functions: str | None, sources: str | None, *, is_launcher: bool) -> str:
     """Names the variables that may have left every region out. With none, the program may have no regions."""
     from otelprof.settings import resolve
 
@@ -123,6 +124,8 @@ def _why_nothing(session: "TracingSession", functions: str | None, sources: str 
             f"no function that was called matches {','.join(settings.functions)!r}. A glob covers the module and the "
             "qualified name, as in 'mypkg.*' or '*.Model.fit'; for your own code, use --functions ."
         )
+    if is_launcher:
+        return _launcher.IF_NO_SPANS
     return (
         "to time your own functions and the library calls that they make, use `otelprof run --functions . SCRIPT`. Or "
         "mark the code with otelprof.ProfilingRegion or otelprof.h, name the regions' groups, if any, in "
@@ -148,6 +151,8 @@ def _find_program(program: list[str]) -> tuple[str, str, list[str]]:
     if _is_python(Path(first)):
         return Path(first).stem, sys.executable, [sys.executable, *program]
     if not (executable := shutil.which(first) or shutil.which(os.path.abspath(first))):  # noqa: PTH100
+        if first == _launcher.NAME:
+            raise OtelprofError(_launcher.IF_MISSING)
         cause = "is not executable" if Path(first).is_file() else "is not a file, nor a command on PATH"
         raise OtelprofError(f"{first} {cause}; give a Python script, -m and a module, or -- and a command")
     return Path(first).name, executable, program

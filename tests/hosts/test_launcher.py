@@ -16,7 +16,7 @@ import pytest
 from google.protobuf.message import DecodeError
 
 from tests.hosts.checks import DEADLINE, assert_no_complaints
-from tests.support.programs import until, write_program
+from tests.support.programs import run_cli, until, write_program
 from tests.support.receivers import free_ports, receiver
 from tests.support.traces import assert_each_once, assert_no_orphans, count_names, only, read_spans, unfinished
 
@@ -199,6 +199,12 @@ def test_being_installed_changes_nothing(run, collector, value):
     done = run(None, *lines, OTELPROF_AUTOSTART=value, OTELPROF_ENABLE="1")
     assert (done.stdout, done.stderr) == (f"{bool(value)}\n", "")
     assert [(span.name, is_ours(span)) for span in collector.spans()] == [("a", False)]
+
+
+def test_run_says_what_to_install_if_the_launcher_is_missing_or_records_nothing(tmp_path, run, collector):
+    missing = run_cli(tmp_path, "run", "--", "opentelemetry-instrument", "true", env={"PATH": str(tmp_path)}, status=2)
+    assert "pip install opentelemetry-distro" in missing.stderr
+    assert re.search("no span reached the collector; .*opentelemetry-bootstrap", run("run").stderr)
 
 
 def test_run_sends_where_and_as_the_launcher_would(run):
