@@ -7,6 +7,7 @@ import os
 
 
 def start_if_asked() -> None:
+    """Starts otelprof, or joins its parent's watch on functions, if a variable asks for that."""
     if os.environ.get("OTELPROF_AUTOSTART"):
         from otelprof._autostart import start
 

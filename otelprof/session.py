@@ -196,6 +196,7 @@ class TracingSession:
             return False
 
     def stats(self) -> Stats:
+        """Returns how many spans the run's processes have recorded, exported, dropped and filtered."""
         pipeline = self._live_pipeline()
         return _stats_from(pipeline.member.totals(with_metrics=False)) if pipeline else Stats()
 
@@ -218,6 +219,7 @@ class TracingSession:
 
     @property
     def meter_provider(self) -> "MeterProvider":
+        """The provider for the application's own instruments; while profiling is off, the global one."""
         from opentelemetry.metrics import get_meter_provider
 
         return self._pipeline.metrics.provider if self._pipeline else get_meter_provider()

@@ -144,6 +144,8 @@ def _setting(default: object, rule: Rule, *variables: str) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
+    """The value of every setting. docs/settings.md says what each means."""
+
     enabled: bool = _setting(False, BOOLEAN, "OTELPROF_ENABLE", "CELER_ENABLE_PROFILING", "SHAM_PROFILING")
     filename: str | None = _setting(None, TRACE_PATH, "OTELPROF_OUTPUT")
     endpoint: str | None = _setting(None, URL)
@@ -202,28 +204,33 @@ def resolve(**arguments: object) -> Settings:
 
 
 def check_argument(name: str, value: object) -> Any:
+    """Returns the setting's value from an argument, or raises SettingError with the rule."""
     return _check(name, SETTINGS[name].metadata["rule"], value)
 
 
 def is_switched_off() -> bool:
+    """Returns whether OTELPROF_ENABLE says off, as against being unset."""
     return as_boolean(os.environ.get("OTELPROF_ENABLE", "").strip()) is False
 
 
 def wants_autostart() -> bool:
+    """Returns whether OTELPROF_AUTOSTART says on."""
     return bool((found := _read_variable(BOOLEAN, AUTOSTART_VARIABLE)) and found[0])
 
 
 def is_sdk_disabled() -> bool:
+    """Returns whether OTEL_SDK_DISABLED says so, which beats every other switch."""
     return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
 
 
 def switches_that_turn_off(*, is_overruled: bool) -> list[str]:
-    """What the two functions above look for, as NAME=value, for native code to look for too."""
+    """What `is_switched_off` and `is_sdk_disabled` look for, as NAME=value, for native code."""
     ours = [] if is_overruled else [f"OTELPROF_ENABLE={text}" for text, is_on in _BOOLEANS.items() if not is_on]
     return ["OTEL_SDK_DISABLED=true", *ours]
 
 
 def as_boolean(text: str) -> bool | None:
+    """Returns what a boolean's spelling means, or None if it is none."""
     return _BOOLEANS.get(text.lower())
 
 

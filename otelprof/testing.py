@@ -40,6 +40,7 @@ class Capture:
 
     @property
     def names(self) -> list[str]:
+        """The finished spans' names, in the same order."""
         return [span.name for span in self.spans]
 
     def span(self, name: str) -> "ReadableSpan":
@@ -64,6 +65,7 @@ class Capture:
         return {name: [value for _, value in sorted(each, key=itemgetter(0))] for name, each in samples.items()}
 
     def stats(self) -> Stats:
+        """Returns the session's counts."""
         return self._session.stats()
 
     def _read(self) -> bytes:

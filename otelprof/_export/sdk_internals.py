@@ -37,6 +37,8 @@ def instrumentation_suppressed() -> Iterator[None]:
 
 
 class _WatchedOnce(Once):
+    """The API's guard on setting a global provider, which also calls `after` once one has been set."""
+
     def __init__(self, after: Callable[[], None]) -> None:
         super().__init__()
         self._after = after
@@ -80,10 +82,12 @@ def metric_exporters_of(provider: "MeterProvider") -> list[object]:
 
 
 def has_views(provider: "MeterProvider") -> bool:
+    """Returns whether the provider was made with views."""
     return bool(provider._sdk_config.views)
 
 
 def resource_of(provider: "MeterProvider") -> "Resource":
+    """Returns the resource that a meter provider was made with."""
     return provider._sdk_config.resource
 
 
@@ -150,6 +154,7 @@ def advice_of(instrument: object) -> tuple[Container[str] | None, Sequence[float
 
 
 def meter_provider_is_unset() -> bool:
+    """Returns whether the global meter provider is still the API's proxy."""
     return metrics.get_meter_provider() is metrics_state._PROXY_METER_PROVIDER
 
 
@@ -196,6 +201,7 @@ class AttributesInternals:
 
 
 def scope_of(tracer: "Tracer") -> "InstrumentationScope":
+    """Returns the tracer's instrumentation scope."""
     return tracer._instrumentation_scope
 
 
@@ -224,6 +230,7 @@ def shorten_proxy_tracers(kind: type) -> None:
 
 
 def limits_of(provider: "TracerProvider") -> object:
+    """Returns the provider's SpanLimits, or None."""
     return getattr(provider, "_span_limits", None)
 
 

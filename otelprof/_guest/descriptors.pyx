@@ -140,6 +140,7 @@ cdef class Descriptor:
 
     @staticmethod
     def open(path, int flags, int mode=0o600, Descriptor folder=None):
+        """Opens a file as `os.open` does, relative to `folder` if that is given."""
         cdef bytes name = os.fsencode(path)
         cdef int number = openat(AT_FDCWD if folder is None else folder.fileno(), name, flags | O_CLOEXEC, mode)
         if number < 0:
@@ -148,6 +149,7 @@ cdef class Descriptor:
 
     @staticmethod
     def socket(int family, int type):
+        """Opens a socket."""
         return Descriptor(socket(family, type, 0))
 
     def reopen_from(self, path, int flags):
@@ -173,6 +175,7 @@ cdef class Descriptor:
 
     @property
     def is_open(self):
+        """Whether it can be used: it is still ours, or could be opened again."""
         return self.get() >= 0
 
     def names(self):
@@ -193,6 +196,7 @@ cdef class Descriptor:
         return [os.fsdecode(name) for name in found if name not in (b".", b"..")]
 
     cpdef void close(self) noexcept nogil:
+        """Closes the number if that is still ours, and undoes `pin`. A second call does nothing."""
         self.reopen_path = NULL
         cdef int number = take_number(&self.number, -1)  # two threads may be closing it
         cdef void* mapping = take_mapping(&self.mapping, NULL)

@@ -15,12 +15,14 @@ class Variables:
         return bool(self._ours)
 
     def set(self, values: Mapping[str, str]) -> None:
+        """Sets them, and remembers what they were."""
         for name in values:
             self._earlier.setdefault(name, os.environ.get(name))
         self._ours.update(values)
         os.environ.update(values)
 
     def restore(self) -> None:
+        """Puts back those that still have our values."""
         while self._ours:
             name, ours = self._ours.popitem()
             earlier = self._earlier.pop(name)

@@ -15,6 +15,8 @@ PATIENCE_SECONDS = 1.0
 
 
 class _Work(NamedTuple):
+    """What one thread is doing inside the gate."""
+
     forks: int
     thread: int
     started: float
@@ -22,13 +24,14 @@ class _Work(NamedTuple):
 
 
 class ForkGate:
-    """Each side announces itself and then looks for the other, so neither needs a lock."""
+    """Lets work and forks take turns. Each announces itself and then looks for the other, so it needs no lock."""
 
     def __init__(self) -> None:
         self._passing: dict[object, _Work] = {}
 
     @contextmanager
     def passing(self, cancel: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Holds forks off for the block. A fork that has waited long enough calls `cancel`."""
         key = object()
         try:
             while True:
@@ -42,7 +45,7 @@ class ForkGate:
             self._passing.pop(key, None)
 
     def wait_until_clear(self) -> None:
-        """Called by a thread that is about to fork."""
+        """Waits, in a thread that is about to fork, for the other threads to leave the gate."""
         newest = max((work.started for work in self._others()), default=0.0)
         if not threads.wait_until(lambda: not self._others(), newest + PATIENCE_SECONDS - time.monotonic()):
             for work in self._others():

@@ -36,6 +36,7 @@ cdef int _python_forks = 0
 
 
 cdef uint64_t generation() noexcept nogil:
+    """`count`, for code without the GIL."""
     return _generation
 
 
@@ -59,19 +60,22 @@ def note_python_fork(bint is_under_way):
 
 
 def is_inside_python_fork():
+    """Returns whether this thread is between Python's hooks before and after a fork."""
     return is_python_forking != 0
 
 
 def is_another_thread_forking():
+    """Returns whether any other thread is."""
     return _python_forks > is_python_forking
 
 
 def note_thread_started():
-    """Called by the starter, so that no fork can come before the new thread is counted."""
+    """Counts one more thread of ours. The starter calls it, so that no fork can come first."""
     atomic_add(&_threads_at_work, 1)
 
 
 def note_thread_ended():
+    """Takes back `note_thread_started`."""
     atomic_add(&_threads_at_work, -1)
 
 
@@ -82,6 +86,7 @@ def claim_thread():
 
 
 cpdef bint on_our_thread() noexcept:
+    """Returns whether the calling thread is one of otelprof's."""
     return is_our_thread != 0
 
 
@@ -92,6 +97,7 @@ cdef void begin_waiting() noexcept nogil:
 
 
 cdef void end_waiting() noexcept nogil:
+    """Takes back `begin_waiting`, once no fork is under way."""
     while is_our_thread:
         atomic_add(&_threads_at_work, 1)
         if not atomic_add(&_forks_under_way, 0):

@@ -46,6 +46,7 @@ class Socket:
 
     @classmethod
     def listen(cls, host: str, port: int) -> "Socket":
+        """Returns a socket that listens at this address."""
         with cls._opening(_socket.AF_INET6 if ":" in host else _socket.AF_INET, None) as opened:
             with opened._borrowed() as plain:
                 plain.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
@@ -55,6 +56,7 @@ class Socket:
 
     @property
     def is_open(self) -> bool:
+        """Whether neither we nor the program have closed it."""
         return self._descriptor.is_open
 
     def is_idle(self) -> bool:
@@ -62,30 +64,38 @@ class Socket:
         return self.is_open and not socket_calls.wait(self._descriptor, False, 0)
 
     def fileno(self) -> int:
+        """Returns the number, for use at once."""
         return self._descriptor.fileno()
 
     def getsockname(self) -> Any:
+        """Returns the address that it is bound to."""
         with self._borrowed() as plain:
             return plain.getsockname()
 
     def gettimeout(self) -> float | None:
+        """Returns the seconds that a call may wait; None for no limit."""
         return self._timeout
 
     def settimeout(self, seconds: float | None) -> None:
+        """Sets those seconds."""
         self._timeout = seconds
 
     def accept(self) -> "Socket":
+        """Waits for the next connection."""
         return Socket(self._when_ready(lambda: socket_calls.accept(self._descriptor), self._give_up_at()))
 
     def recv(self, most: int) -> bytes:
+        """Waits for bytes, and returns up to `most` of them; none once the peer has hung up."""
         return self._when_ready(lambda: socket_calls.receive(self._descriptor, most), self._give_up_at())
 
     def recv_into(self, buffer: memoryview) -> int:
+        """As `recv`, into a buffer. Returns how many bytes came."""
         data = self.recv(len(buffer))
         buffer[: len(data)] = data
         return len(data)
 
     def sendall(self, data: bytes | memoryview) -> int:
+        """Sends everything, within one timeout."""
         whole, sent, give_up_at = bytes(data), 0, self._give_up_at()
 
         def send_more() -> int | None:
@@ -110,6 +120,7 @@ class Socket:
             plain.shutdown(how)
 
     def close(self) -> None:
+        """Closes it, as soon as its files from `makefile` are closed too."""
         self._is_closing = True
         if not self._io_refs:
             self._descriptor.close()

@@ -43,6 +43,7 @@ class Thread:
         self._generation: int | None = None  # while it runs
 
     def start(self) -> None:
+        """Starts it, or raises NoMoreThreads."""
         self._generation = forks.count()
         forks.note_thread_started()
         try:
@@ -53,12 +54,15 @@ class Thread:
             raise NoMoreThreads(f"{error}; check the limit on threads (`ulimit -u`)") from None
 
     def is_alive(self) -> bool:
+        """Returns whether it is running in this process. In a forked child it is not."""
         return self._generation == forks.count()
 
     def is_current(self) -> bool:
+        """Returns whether it is the calling thread."""
         return self.is_alive() and self._ident == get_ident()
 
     def join(self, seconds: float) -> None:
+        """Waits up to `seconds` for it to end. It never waits for itself."""
         wait_until(lambda: not self.is_alive() or self.is_current(), seconds)
 
     def _run(self, work: Callable[[], object]) -> None:
@@ -75,7 +79,7 @@ class Thread:
 
 
 def sleep(seconds: float) -> None:
-    """On one of the program's threads, this is whatever `time.sleep` now is, so that its other greenlets go on."""
+    """Sleeps. On one of the program's threads that is by `time.sleep`, so that its other greenlets go on."""
     if forks.on_our_thread():
         Wakeup().wait(seconds)
     else:

@@ -30,10 +30,12 @@ cdef class Wakeup:
             PyThread_free_lock(self.lock)
 
     cpdef void notify(self) noexcept nogil:
+        """Wakes the sleeper, or else ends its next sleep at once."""
         if not test_and_set(&self.is_pending, 1):
             PyThread_release_lock(self.lock)
 
     cdef bint sleep(self, double seconds) noexcept nogil:
+        """`wait`, for code without the GIL."""
         if PyThread_acquire_lock_timed(self.lock, <long long>(min(max(seconds, 0), LONGEST_SLEEP) * 1e6), 0) != 1:
             return False
         clear_flag(&self.is_pending)

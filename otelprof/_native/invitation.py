@@ -18,7 +18,7 @@ _MAX_RESOURCE_CHARACTERS = 8192  # it goes in the environment
 def make_invitation(
     member: Member, recorder: Recorder, resource: Mapping[str, object], parent: str, perf: Mapping[str, object]
 ) -> str:
-    """`parent` is the traceparent of the span for regions that have no other, and `perf` describes the counters."""
+    """Returns a query string. `parent` is the traceparent for regions with no other; `perf` the counters."""
     plan, settings, selection = member.plan, member.plan.settings, Selection(member.plan.settings)
     max_attributes, max_events, max_value_length = recorder.span_limits
     fields: dict[str, object | Sequence[object]] = {

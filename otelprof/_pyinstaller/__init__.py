@@ -4,4 +4,5 @@ from pathlib import Path
 
 
 def hook_folders() -> list[str]:
+    """Returns where PyInstaller finds the hooks."""
     return [str(Path(__file__).parent)]

@@ -60,6 +60,7 @@ cpdef str clean_text(value):
 
 
 cdef str clean_name(value):
+    """As `clean_text`, and cuts a name that is too long, with a warning."""
     cdef str name = clean_text(value)
     if len(name) <= MAX_NAME_LENGTH:
         return name
@@ -146,6 +147,7 @@ cdef Py_ssize_t update_clean(dict into, attributes, Py_ssize_t max_count, Py_ssi
 
 
 cdef void put_text(Buffer* out, uint32_t field, str text) noexcept:
+    """Encodes clean text as a string field."""
     cdef Py_ssize_t size
     cdef const char* data = utf8_of(text, &size)
     if data == NULL:
@@ -213,6 +215,7 @@ cdef inline bint _put_short_attribute(Buffer* out, uint32_t field, str key, valu
 
 
 cdef void put_attribute(Buffer* out, uint32_t field, str key, value) noexcept:
+    """Encodes one clean attribute as a KeyValue field."""
     if _put_short_attribute(out, field, key, value):
         return
     cdef size_t start = open_message(out, field)
@@ -222,6 +225,7 @@ cdef void put_attribute(Buffer* out, uint32_t field, str key, value) noexcept:
 
 
 cdef void put_attributes(Buffer* out, uint32_t field, dict attributes) noexcept:
+    """Encodes each of these clean attributes."""
     cdef Py_ssize_t position = 0, _index
     cdef PyObject* key
     cdef PyObject* value

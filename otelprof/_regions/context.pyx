@@ -106,10 +106,12 @@ cdef inline PyObject* _peek() except NULL:
 
 
 cpdef object get_context():
+    """Returns OpenTelemetry's current context."""
     return <object>_peek()
 
 
 cpdef int set_context(context) except -1:
+    """Replaces the current context, with no token to detach by. It is safe in a finalizer."""
     _isolate_finalizers()
     replaced = get_context()  # held, so that nothing is finalized while the collector is off
     cdef bint was_collecting = pause_collector()
@@ -161,6 +163,7 @@ cdef object _past_abandoned(span):
 
 
 cpdef object live_span():
+    """Returns the current span, passing over regions that were exited elsewhere; or None."""
     cdef PyObject* context = _peek()
     if not size_of(context):
         return None
@@ -168,6 +171,7 @@ cpdef object live_span():
 
 
 cdef object live_span_in(context):
+    """The same in a given context."""
     return _live(_span_in(<PyObject*>context))
 
 

@@ -17,6 +17,7 @@ UNLIMITED.attributes = UNLIMITED.event_attributes = UNLIMITED.link_attributes = 
 
 
 cdef bytes encode_event(name, attributes, time, Limits limits, Py_ssize_t dropped):
+    """Encodes an event as a Span's field. `dropped` counts the attributes that it has lost already."""
     cdef dict cleaned = {}
     cdef str text = clean_name(name)
     cdef uint64_t time_ns = time
@@ -33,6 +34,7 @@ cdef bytes encode_event(name, attributes, time, Limits limits, Py_ssize_t droppe
 
 
 cdef bytes encode_link(context, attributes, Limits limits, Py_ssize_t dropped):
+    """The same for a link."""
     cdef dict cleaned = {}
     cdef Buffer out
     dropped += update_clean(cleaned, attributes, limits.link_attributes, limits.value_length)
@@ -59,6 +61,7 @@ cdef void _put_ids(Buffer* out, context) except *:
 
 
 cdef void put_status(Buffer* out, uint32_t code, str description) noexcept:
+    """Encodes a Span's status, unless that is unset."""
     if code:
         start = open_message(out, SPAN_STATUS)
         if description:
@@ -68,6 +71,7 @@ cdef void put_status(Buffer* out, uint32_t code, str description) noexcept:
 
 
 cdef dict describe_exception(exception):
+    """Returns the attributes of an exception's event."""
     import traceback
 
     kind = type(exception)
@@ -135,6 +139,7 @@ cdef bytes encode_sdk_span(span, end_time, dict attributes):
 
 
 cdef void put_unless_set(Buffer* out, dict ours, dict theirs) noexcept:
+    """Encodes those of our attributes that the user has not set too."""
     for key, value in ours.items():
         if key not in theirs:
             put_attribute(out, SPAN_ATTRIBUTES, key, value)

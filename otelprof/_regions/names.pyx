@@ -109,6 +109,7 @@ cdef class Names:
 
     @cython.critical_section
     def select(self, selector):
+        """Sets what says whether a region is recorded, and asks it again about every known site."""
         self.selector = selector
         cdef Site site
         for sites in [self.sites, *self.grouped_sites.values()]:
@@ -127,6 +128,7 @@ cdef class Names:
         del released
 
     cdef Site site(self, name, group):
+        """Returns the site of a name and a group, which it makes at their first use."""
         cdef Site site = <Site>PyList_GET_ITEM(self.recent_sites, recent_index(name))
         if site is None or site.name_given is not name or site.group_given is not group:
             with cython.critical_section(self):
@@ -164,6 +166,7 @@ cdef class Names:
         return site
 
     cdef Site new_site(self, name, group, dict attributes):
+        """Makes a site that is in no cache, and has no totals yet."""
         cdef Site site = Site.__new__(Site)
         site.name = clean_name(name)
         site.utf8 = site.name.encode()
@@ -173,12 +176,14 @@ cdef class Names:
         return site
 
     cdef void find_totals(self, Site site) except *:
+        """Gives the site its entry in the spool's totals, or the overflow's if there is no room."""
         cdef int entry = otelprof_find_name(&self.spool.map, &self.spool.map.regions, site.utf8, len(site.utf8))
         site.totals = OVERFLOW_ENTRY if entry < 0 else entry
         if entry < 0:
             warn_of_too_many_names("region", site.name)
 
     cdef Counter counter(self, name):
+        """Returns the counter of this name, which it makes at the first use."""
         if type(name) is not str:
             name = clean_name(name)
         cdef PyObject* found = PyDict_GetItem(self.counters, name)
@@ -198,6 +203,7 @@ cdef class Names:
         return counter
 
     cdef Thread thread(self):
+        """Returns the calling thread's Thread, which it makes anew if the thread was renamed."""
         if IS_FREE_THREADED:
             return self._find_thread()
         if is_last_thread(<PyObject*>self):

@@ -32,6 +32,7 @@ cdef class SpanWatch:
         self.slot, self.spool = NULL, None
 
     def is_open(self):
+        """Returns whether the span is open. Once it is not, the spool is let go."""
         if is_still_open(<PyObject*>self):
             return True
         if self.slot != NULL:
@@ -93,6 +94,7 @@ cdef inline int _inherit_trace_state(Span region, Span parent) except -1:
 
 
 cdef int follow_span(Span region, Span parent) except -1:
+    """Makes the span a direct child of an open or ended one of ours, with its trace and its clock."""
     region.region.parent_id = parent.region.span_id
     region.region.trace_high, region.region.trace_low = parent.region.trace_high, parent.region.trace_low
     region.trace_flags = parent.trace_flags
@@ -147,6 +149,7 @@ cdef bint _adopt_parent(Span region, Recorder recorder, parent, context) except 
 
 
 cdef int sample(Span region, Recorder recorder, context) except -1:
+    """Decides whether the region is sampled: by the sampler if there is one, and else by the ratio."""
     cdef bint is_sampled = not recorder.has_ratio or region.region.trace_low < recorder.ratio
     if recorder.sampler is not None:
         try:
@@ -175,6 +178,7 @@ cdef bint _ask_sampler(Span region, Recorder recorder, context) except -1:
 
 
 cdef int set_trace_state(Span region, trace_state) except -1:
+    """Gives the span a trace state, and the header that will be written for it."""
     if trace_state or region.extras is not None:
         extras = extras_of(region)
         extras.trace_state, extras.trace_state_header = trace_state, clean_text(trace_state.to_header())

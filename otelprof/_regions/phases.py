@@ -17,6 +17,8 @@ MAX_OPEN = 1000
 
 
 class _Phase(ProfilingRegion):
+    """A region that `begin` opened."""
+
     __slots__ = ("was_reported",)
     _may_suspend = True  # tells back ends that it may overlap others
     was_reported: bool
@@ -54,11 +56,13 @@ class OpenPhases:
             set_context(set_span_in_context(newest))
 
     def take(self, name: str) -> _Phase:
+        """Removes and returns the newest phase of this name."""
         position = -1 if self.names[-1] == name else -1 - self.names[::-1].index(name)
         del self.names[position]
         return self.regions.pop(position)
 
     def unended(self) -> list[_Phase]:
+        """Returns those that are being recorded and have not ended. A forked child has none of its parent's."""
         return [region for region in self.regions if _is_open(region)] if self.forks == forks.count() else []
 
     def __del__(self) -> None:

@@ -40,6 +40,7 @@ cdef class Process:
     """
 
     def activate(self, Recorder recorder):
+        """Makes regions use this recorder from now on, or none."""
         if self.recorder is not None and not is_sealed(&self.recorder.spool.map):
             self.stopping = self.recorder
         self.recorder = recorder
@@ -94,6 +95,7 @@ cdef class Recorder:
 
     @property
     def paused(self):
+        """Whether new regions and counters are left out. It is in the spool, so native code sees it too."""
         return self.header.paused != 0
 
     @paused.setter
@@ -101,7 +103,7 @@ cdef class Recorder:
         self.header.paused = is_paused
 
     def close(self):
-        """No region starts after this. Those that are open can still end, until the ring is sealed."""
+        """Lets no region start after this. Those that are open can still end, until the ring is sealed."""
         self.is_open = False
 
     def release(self):
@@ -122,6 +124,7 @@ cdef class Recorder:
         self.counts_spans = self.header.counts_spans = counts_spans
 
     def set_limits(self, limits):
+        """Takes on the SDK's SpanLimits, or with None the defaults."""
         made = Limits(limits)
         make_immortal(made)
         self.limits = made
@@ -137,6 +140,7 @@ cdef class Recorder:
 
     @property
     def ratio_bound(self):
+        """A new trace is sampled if its id's low 64 bits are below this; None samples all."""
         return self.ratio if self.has_ratio else None
 
     @ratio_bound.setter
@@ -146,6 +150,7 @@ cdef class Recorder:
 
     @property
     def probe_factory(self):
+        """What makes each thread's probe, or None."""
         return self.names.probe_factory
 
     @probe_factory.setter
@@ -153,6 +158,7 @@ cdef class Recorder:
         self.names.set_probe_factory(factory)
 
     def set_probe_values(self, attribute_names):
+        """Names the attributes that probes' values become, in the order of their slots."""
         if len(attribute_names) > PROBE_VALUES or not all(n.isascii() and len(n) <= 110 for n in attribute_names):
             raise ValueError(f"at most {<int>PROBE_VALUES} ASCII names of at most 110 characters: {attribute_names}")
         self.totalled_probes = sum([
@@ -175,11 +181,12 @@ cdef class Recorder:
         return outcome == WRITTEN
 
     def record_field(self, bytes field not None):
-        """Returns whether the ring took it."""
+        """Records an encoded top-level field for the trace file. Returns whether the ring took it."""
         cdef Record record = Record(0, FIELD_RECORD, 0, 0)
         return self.ring.feeds(FILE_SINK) and self.write(&record, sizeof(record), field, len(field), NULL)
 
     def record_span(self, bytes span not None, bytes scope not None, bint to_file, bint to_network):
+        """Records an encoded span that has ended, under an encoded scope."""
         cdef int skip_sinks = (0 if to_file else 1 << FILE_SINK) | (0 if to_network else NOT_THE_FILE)
         cdef SpanRecord record = SpanRecord(Record(0, SPAN_RECORD, skip_sinks, 0), len(scope))
         cdef bytes tail = scope + span
@@ -196,6 +203,7 @@ cdef class Recorder:
         return self.scope_blobs.get(fields, 0)
 
     def sdk_span_started(self, span, bint copy_only):
+        """Opens a slot for an SDK span, so that a kill leaves it. `copy_only`: it is only for the file."""
         cdef RegionRecord region
         context, parent = span.context, span.parent
         cdef bint is_wanted = context.trace_flags.sampled and (self.ring.feeds(FILE_SINK) or not copy_only)
@@ -223,9 +231,11 @@ cdef class Recorder:
             self.open_sdk_spans[tracked.span_id] = tracked
 
     def sdk_span_ended(self, span, bint copy_only):
+        """Records an SDK span, and counts it if spans have metrics."""
         _end_sdk_span(self, span, self.open_sdk_spans.get(span.context.span_id), copy_only, span.end_time, False)
 
     def end_open_sdk_spans(self):
+        """Records the SDK's spans that are still open as unfinished."""
         cdef OpenSdkSpan tracked
         for tracked in list(self.open_sdk_spans.values()):
             with cython.critical_section(tracked):
@@ -250,7 +260,7 @@ cdef class OpenSdkSpan:
         self.recorder, self.span_id, self.copy_only = recorder, span_id, copy_only
 
     def forget(self, _reference=None):
-        """Also called for a span that was thrown away without being ended, which the SDK never exports."""
+        """Frees the slot. Also called for a span that was thrown away unended, which the SDK never exports."""
         if self.recorder.open_sdk_spans.pop(self.span_id, None) is self:
             self.close()
 

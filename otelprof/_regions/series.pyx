@@ -31,9 +31,11 @@ cdef class SeriesCache:
         self.spool, self.found = spool, {}
 
     cdef object get(self, key):
+        """Returns what was kept under this key, or None."""
         return self.found.get(key)
 
     cdef bint keep(self, key, value) except -1:
+        """Remembers a value, unless there is no key or no room. Returns whether it did."""
         if key is None or len(self.found) >= MAX_CACHED:
             return False
         self.found[key] = value

@@ -70,9 +70,11 @@ cdef class Span:
         clear_field((&self.newer)[1])
 
     def is_recording(self):
+        """Returns whether it is open, and what is set on it goes anywhere."""
         return _is_recording(self)
 
     def get_span_context(self):
+        """Returns the span's context, and spares it from the threshold: it may now get children."""
         if self.state < OPEN:
             return INVALID_SPAN_CONTEXT
         keep_after_all(self)  # whoever has the context can name this span as a parent
@@ -80,6 +82,7 @@ cdef class Span:
 
     @cython.critical_section
     def set_attribute(self, key, value):
+        """Sets one attribute to a cleaned copy of the value."""
         if not _is_recording(self):
             return
         cdef Limits limits = self.recorder.limits
@@ -90,11 +93,13 @@ cdef class Span:
 
     @cython.critical_section
     def set_attributes(self, attributes):
+        """Sets several."""
         if _is_recording(self):
             set_values(self, attributes)
 
     @cython.critical_section
     def add_event(self, name, attributes=None, timestamp=None):
+        """Adds an event, by default at the present time. At the limit, the oldest is dropped."""
         if not _is_recording(self):
             return
         limits = self.recorder.limits
@@ -107,6 +112,7 @@ cdef class Span:
 
     @cython.critical_section
     def add_link(self, context, attributes=None):
+        """Adds a link to the span that has this SpanContext. At the limit, the oldest is dropped."""
         if not _is_recording(self):
             return
         limits = self.recorder.limits
@@ -140,6 +146,7 @@ cdef class Span:
 
     @cython.critical_section
     def set_status(self, status, description=None):
+        """Sets the status, from a Status or a StatusCode. OK is final."""
         if isinstance(status, Status):
             status, description = status.status_code, status.description
         if isinstance(status, StatusCode):
@@ -147,6 +154,7 @@ cdef class Span:
 
     @cython.critical_section
     def record_exception(self, exception, attributes=None, timestamp=None, escaped=False):
+        """Adds an event with the exception's type, message and stack trace."""
         if not _is_recording(self):
             return
         described = describe_exception(exception)
@@ -166,56 +174,68 @@ cdef class Span:
     @property
     @cython.critical_section
     def name(self):
+        """The span's name."""
         if self.site is not None:
             return self.site.name
         return (<Source>self.name_given).name if type(self.name_given) is Source else clean_name(self.name_given)
 
     @property
     def group(self):
+        """The group that the region was given, or None."""
         return self.group_given
 
     @property
     @cython.critical_section
     def attributes(self):
+        """A read-only copy of the attributes that were set."""
         return MappingProxyType(_copied(self.values or {}))
 
     @property
     @cython.critical_section
     def status(self):
+        """The span's Status."""
         description = self.extras.description if self.status_code == STATUS_ERROR else None
         return Status(StatusCode(self.status_code), description)
 
     @property
     @cython.critical_section
     def events(self):
+        """The events, as the SDK's objects."""
         return sdk_view.events(b"".join(self.extras.events)) if self.extras and self.extras.events else ()
 
     @property
     @cython.critical_section
     def links(self):
+        """The links, as the API's objects."""
         return sdk_view.links(b"".join(self.extras.links)) if self.extras and self.extras.links else ()
 
     @property
     def dropped_attributes(self):
+        """How many attributes were dropped, as past the limit."""
         return 0 if self.extras is None else self.extras.dropped_attributes
 
     @property
     def dropped_events(self):
+        """How many events were."""
         return 0 if self.extras is None else self.extras.dropped_events
 
     @property
     def dropped_links(self):
+        """How many links were."""
         return 0 if self.extras is None else self.extras.dropped_links
 
     @property
     def resource(self):
+        """The SDK's Resource that the span is exported with."""
         return _sdk_view().resource(self)
 
     @property
     def instrumentation_scope(self):
+        """The scope of the span's tracer; for a region, otelprof's own."""
         return _sdk_view().scope(self)
 
     def to_json(self, indent=4):
+        """Returns the span as the SDK's console exporter prints it."""
         return _sdk_view().to_json(self, indent)
 
     @cython.critical_section
@@ -225,14 +245,17 @@ cdef class Span:
 
     @property
     def kind(self):
+        """The span's SpanKind."""
         return KINDS[self.region.record.flags >> SPAN_KIND_SHIFT & 7]
 
     @property
     def start_time(self):
+        """Nanoseconds since the epoch, or None if it has not started."""
         return self.region.start if self.state >= OPEN else None
 
     @property
     def end_time(self):
+        """Nanoseconds since the epoch, or None if it has not ended."""
         return self.region.end if self.state == ENDED else None
 
     @property
@@ -248,6 +271,7 @@ cdef class Span:
 
     @property
     def parent(self):
+        """The parent's SpanContext, or None for a root."""
         if not self.region.parent_id:
             return None
         return _span_context(self, self.region.parent_id, self.region.record.flags & REMOTE_PARENT != 0)
@@ -273,6 +297,7 @@ sdk_view = None
 
 
 def set_sdk_view(view):
+    """Sets what answers the questions to a span whose answers are the SDK's objects."""
     global sdk_view
     sdk_view = view
 
@@ -303,6 +328,7 @@ cdef _span_context(Span span, uint64_t span_id, bint is_remote):
 
 
 cdef int64_t time_or_now(Span span, time) except -1:
+    """Returns the time that was given; or the present, if that is None or (with a warning) no time."""
     if time is not None:
         try:
             if 0 <= int(time) <= INT64_MAX:

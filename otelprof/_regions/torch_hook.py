@@ -22,6 +22,7 @@ class _CompilerFinder:
     """Leaves every import to the finders after it, and follows that of the compiler with `_adapt`."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        """Returns the compiler's spec, with a loader that also adapts it; None for any other module."""
         if name != _COMPILER:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]

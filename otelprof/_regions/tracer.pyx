@@ -78,6 +78,7 @@ cdef class Variable:
         self.position = list(self.variables).index(name) if name in self.variables else len(self.variables)
 
     cdef inline object get(self):
+        """Returns its present value, or None."""
         cdef Py_ssize_t position = self.position
         cdef PyObject* name
         cdef PyObject* value
@@ -146,6 +147,7 @@ cdef class Tracer:
         self, name, context=None, kind=INTERNAL, attributes=None, links=NOTHING, start_time=None,
         record_exception=True, set_status_on_exception=True, **others,
     ):
+        """Starts a span, as the SDK's tracer does. What cannot be compiled is left to that one."""
         cdef LibrarySpan span = None if others else _start(self, name, context, kind, attributes, links, start_time)
         if span is not None:
             span.records_exception, span.sets_status = record_exception, set_status_on_exception
@@ -159,6 +161,7 @@ cdef class Tracer:
         self, name, context=None, kind=INTERNAL, attributes=None, links=NOTHING, start_time=None,
         bint record_exception=True, bint set_status_on_exception=True, bint end_on_exit=True, **others,
     ):
+        """Returns a context manager or decorator that starts a span and makes it current."""
         cdef Activation made = Activation.__new__(Activation)
         made.tracer, made.name, made.context, made.kind, made.attributes = self, name, context, kind, attributes
         made.links, made.start_time, made.others = links, start_time, others or None
@@ -186,6 +189,7 @@ cdef class Activation:
         return self.exit(exception)
 
     cdef object enter(self):
+        """Starts the span and makes it current."""
         cdef LibrarySpan span = None
         if self.span is not None or self.sdk_activation is not None:
             raise RuntimeError("this context manager is already entered; call start_as_current_span for each span")
@@ -206,6 +210,7 @@ cdef class Activation:
         return span
 
     cdef object exit(self, exception):
+        """Restores the context, notes any error, and ends the span unless told not to."""
         cdef LibrarySpan span = self.span
         if span is None:
             sdk_activation, self.sdk_activation = self.sdk_activation, None

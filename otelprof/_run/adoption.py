@@ -57,6 +57,7 @@ class Adoptions:
         return False
 
     def orphans(self) -> Iterator[str]:
+        """Yields the names of the dead processes' spools that nobody has claimed."""
         known = self.left_alone | {claim.name for claim in self.claims}
         return (name for name in self.run.spools() if name not in known and self._is_orphan(name))
 
@@ -93,6 +94,7 @@ class Adoptions:
             self.release([Claim(name, follower.lock, follower.ring)])
 
     def is_delivered(self, claim: Claim) -> bool:
+        """Returns whether every sender has finished with the spool."""
         return not any(sender.is_behind(claim.ring) for sender in self._senders)
 
     def retire(self, claims: Sequence[Claim]) -> None:
@@ -120,12 +122,12 @@ class Adoptions:
         return totals.sinks["otlp"].waiting
 
     def leave_alone(self, claims: Sequence[Claim]) -> None:
-        """Releases them, and does not adopt them again."""
+        """Releases these spools, and does not adopt them again."""
         self.left_alone.update(claim.name for claim in claims)
         self.release(claims)
 
     def release(self, claims: Sequence[Claim]) -> None:
-        """Leaves them to another process."""
+        """Lets go of these spools and their locks, so that another process can adopt them."""
         for claim in list(claims):
             claim.ring.disown()
             for lock in filter(None, (claim.lock, claim.drain_lock)):
@@ -193,7 +195,7 @@ class Adoptions:
         return None
 
     def _note_losses(self, claim: Claim, totals: Totals) -> None:
-        """The file's Loss messages wait in the run's folder, since the cause of the loss may be a full disk."""
+        """Notes the file's Loss messages in the run's folder first, since the cause may be a full disk."""
         name = claim.name + LOSS_SUFFIX
         if self._output and (fields := loss_fields(claim.ring.spool.resource, totals)) and not self.run.has(name):
             try:
@@ -214,7 +216,7 @@ class Adoptions:
 
 
 def settle(ring: Ring, senders: Sequence[Sender], *, keep_backlog: bool = False) -> Totals:
-    """Closes a ring's books: afterwards each span is exported or dropped, or in the collector's backlog if kept."""
+    """Accounts for every span of a ring as exported or dropped, or as waiting if kept. Returns its totals."""
     served = {FILE, *(sender.index for sender in senders)}
     before = totals_of(ring.spool, with_metrics=False).sinks
     for index, name in enumerate(SINK_NAMES):

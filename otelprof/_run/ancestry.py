@@ -31,6 +31,7 @@ def identify(pid: int) -> str | None:
 
 
 def is_alive(identity: str | None) -> bool:
+    """Returns whether the process that `identify` named is still running."""
     return identity is not None and identify(int(identity.partition(":")[0])) == identity
 
 

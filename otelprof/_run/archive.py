@@ -39,6 +39,7 @@ class Archive:
     reported: dict[str, int] = field(default_factory=dict)  # how many losses the user has been told of, by sink
 
     def fold(self, name: str, totals: Totals) -> None:
+        """Adds the final totals of the spool with this name."""
         totals.processes = totals.buffered_bytes = 0
         totals.counters = dict(as_ended(totals.counters.items()))
         self.totals.add(totals)
@@ -46,11 +47,12 @@ class Archive:
         self.folded.append(name)
 
     def to_json(self) -> bytes:
+        """Returns the archive as it is stored."""
         return json.dumps(self, default=lambda each: str(each) if isinstance(each, Fraction) else vars(each)).encode()
 
     @staticmethod
     def from_json(text: bytes) -> "Archive":
-        """Raises ValueError if it is damaged."""
+        """Reads what `to_json` wrote. Raises ValueError if it is damaged."""
         try:
             stored = json.loads(text)
             totals = Totals(**stored["totals"])

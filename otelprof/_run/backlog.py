@@ -26,7 +26,7 @@ class Backlog:
         self._search_at, self._pause = 0.0, _FIRST_PAUSE_SECONDS
 
     def advance(self) -> bool:
-        """Returns whether there is more to send."""
+        """Takes the next step, without waiting. Returns whether there is more to send."""
         if self._current is None and time.monotonic() >= self._search_at:
             self._current = self._find()
             if self._current is None:
@@ -52,6 +52,7 @@ class Backlog:
         return 0 if self._current else self._search_at - time.monotonic()
 
     def release(self) -> None:
+        """Lets go of the run that it was working on."""
         if self._current:
             _, adoptions = self._current
             adoptions.release(adoptions.claims)

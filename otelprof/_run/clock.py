@@ -13,4 +13,5 @@ def epoch_offset() -> int:
 
 
 def monotonic_ns() -> int:
+    """Reads the clock that compiled and native code read."""
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC)

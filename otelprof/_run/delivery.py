@@ -54,6 +54,7 @@ class Delivery:
         self._flushes_seen = self._lost_at_flush = self._waiting = 0
 
     def start(self) -> None:
+        """Starts the file's thread and the senders."""
         has_begun = Wakeup()
         self._file_thread = threads.Thread("file", partial(self._ring.tend, has_begun))
         self._file_thread.start()
@@ -105,7 +106,7 @@ class Delivery:
         return None if any(map(is_native, peers)) else peers
 
     def flush(self, deadline: Deadline) -> bool:
-        """Whether all that had ended in this process since the last flush was delivered."""
+        """Delivers what has ended in this process. Returns whether all since the last flush has arrived."""
         self._ring.gather()  # else a busy thread's later records could pass those of a quiet one
         head = self._ring.head
         if self.output:
@@ -119,7 +120,7 @@ class Delivery:
         return is_sent and self._lost_at_flush == lost_before
 
     def note_open_regions(self) -> None:
-        """Puts them in the file as unfinished, until anything else is written: the process may be about to die."""
+        """Writes the open regions as unfinished, until the next append: the process may be about to die."""
         if self.output:
             self._ring.mark_alive()
             spool = self._ring.spool
@@ -224,14 +225,17 @@ class Delivery:
             self.output.close()
 
     def after_fork_in_child(self) -> None:
+        """Unmaps the parent's spools, which the child must neither write to nor keep in memory."""
         followed = [follower.ring for follower in self._adoptions.followers.values()] if self._adoptions else []
         for ring in (self._ring, *followed, *(ring for sender in self._senders for ring in sender.adopted)):
             ring.spool.blank()
 
     def describe_losses(self, totals: Totals, already_told: Mapping[str, int]) -> str | None:
+        """Returns the message for the losses beyond those already told, or None."""
         return losses.describe_losses(totals, self._member.plan, self._causes(), already_told)
 
     def count_own_losses(self) -> int:
+        """Returns how many spans and counter samples this process has lost."""
         return sum(losses.count_losses(totals_of(self._ring.spool, with_metrics=False)).values())
 
     def _causes(self) -> dict[str, str | None]:
@@ -380,7 +384,7 @@ class Delivery:
 
 
 def open_output(plan: Plan, run: Run | None) -> Output:
-    """If the file cannot be opened, an output that counts every span as lost."""
+    """Opens the run's trace file. If that fails, it returns an output that counts every span as lost."""
     ledger, identity = None, (trace_file.header(plan.id), plan.id.encode())
     with suppress(OSError):
         if run:

@@ -50,6 +50,7 @@ def prepare(root: Path) -> None:
 
 
 def check_private(root: Path) -> None:
+    """Raises PermissionError unless it is a real folder that only this user can enter."""
     status = root.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
         raise PermissionError(errno.EACCES, "It is not a folder of this user's with mode 0700", str(root))
@@ -76,7 +77,7 @@ def choose(spool_dir: str | None) -> Path | None:
 
 
 def report_if_out_of_descriptors(error: BaseException) -> bool:
-    """Returns whether that is the error's cause."""
+    """Tells the user if the error means that no descriptor is left. Returns whether it does."""
     if is_the_cause := getattr(error, "errno", None) in OUT_OF_DESCRIPTORS:
         _notices.report(
             "this process has no file descriptors left; close some, or raise `ulimit -n`. Until then a new session "
@@ -86,6 +87,7 @@ def report_if_out_of_descriptors(error: BaseException) -> bool:
 
 
 def report_anonymous(cause: str) -> None:
+    """Tells the user that spans are buffered in memory that a crash would lose."""
     _notices.report(
         f"spools cannot go in {cause}, so spans are buffered in this process's own memory, where a crash would lose "
         "them and metrics cover only this process; set OTELPROF_SPOOL_DIR to a folder that has room",

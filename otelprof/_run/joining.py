@@ -96,7 +96,7 @@ def begin_again(run: Run, plan: Plan) -> None:
 
 
 def with_own_file(plan: Plan, cause: str) -> Plan:
-    """For a session that cannot agree with whoever else may be beginning its file, and must not truncate that."""
+    """Returns the plan with a file of its own, as another process may be beginning the one that it names."""
     if not plan.output:
         return plan
     output = with_tag(plan.output, str(os.getpid()))
@@ -105,6 +105,7 @@ def with_own_file(plan: Plan, cause: str) -> Plan:
 
 
 def begin_output(plan: Plan) -> None:
+    """Starts the run's trace file afresh, if it has one."""
     if plan.output:
         with suppress(OSError):  # a full disk: the appends will fail too, and be counted
             trace_file.create(plan.output, plan.id)

@@ -20,21 +20,24 @@ class FileLock:
         self.close()
 
     def take(self, patience: float = 0) -> bool:
+        """Takes the lock, waiting up to `patience` seconds. Returns whether it has it."""
         if is_taken := threads.wait_until(lambda: try_flock(self._file, fcntl.LOCK_EX), patience):
             self._file.pin()
         return is_taken
 
     def is_held_elsewhere(self) -> bool:
-        """A shared lock, so that two who ask at once do not see each other. It lasts until `close`."""
+        """Asks by a shared lock, so that two who ask do not see each other. That lasts until `close`."""
         return not try_flock(self._file, fcntl.LOCK_SH)
 
     def close(self) -> None:
+        """Lets go of the lock, and closes the descriptor."""
         with suppress(OSError):
             fcntl.flock(self._file, fcntl.LOCK_UN)  # a child that is being forked may have a copy of the descriptor
         self._file.close()
 
 
 def try_flock(file: Descriptor, mode: int) -> bool:
+    """Takes an flock without waiting. Returns whether it could."""
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -20,6 +20,7 @@ _REMEDIES = {
 def describe_losses(
     totals: Totals, plan: Plan, causes: Mapping[str, str | None], already_told: Mapping[str, int]
 ) -> str | None:
+    """Returns the message for each sink that has lost more than was already told, or None."""
     destinations = {"file": plan.output, "otlp": plan.otlp_url, "processors": "the span processors"}
     parts = []
     for name, sink in totals.sinks.items():
@@ -37,6 +38,7 @@ def describe_losses(
 
 
 def describe_backlog(spans: int, plan: Plan, cause: str | None) -> str:
+    """Returns the message for spans that stay on disk for a later session to send."""
     return (
         f"{spans} {'span is' if spans == 1 else 'spans are'} waiting in {plan.root}, "
         f"as {cause or f'{plan.otlp_url} did not take all in time'}. The next session of {plan.settings.service_name} "
@@ -46,6 +48,7 @@ def describe_backlog(spans: int, plan: Plan, cause: str | None) -> str:
 
 
 def count_losses(totals: Totals) -> dict[str, int]:
+    """Returns how many spans and counter samples each sink has lost."""
     return {
         name: sum(sink.dropped.values()) + (totals.samples_dropped if name == "file" else 0)
         for name, sink in totals.sinks.items()
@@ -53,13 +56,14 @@ def count_losses(totals: Totals) -> dict[str, int]:
 
 
 def explain_write_error(number: int) -> str | None:
+    """Returns the cause and remedy for an errno; None for no error, and for a deleted file."""
     if number in (0, errno.ENOENT):
         return None
     return f"{os.strerror(number)}: make room, or write the trace somewhere else"
 
 
 def count_deleted_output(totals: Totals) -> None:
-    """What was written before the file was deleted is lost too."""
+    """Counts as lost what was written before the file was deleted."""
     if (sink := totals.sinks.get("file")) and sink.exported:
         sink.dropped["output_deleted"] = sink.dropped.get("output_deleted", 0) + sink.exported
         sink.exported = 0

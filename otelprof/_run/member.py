@@ -58,6 +58,7 @@ class Member:
         self.ring = self.own.ring if self.own else self._make_ring(None)
 
     def try_to_lead(self) -> bool:
+        """Takes the leader's lock if it is free. Returns whether this process leads, or is alone."""
         if not self.is_leader and self.run:
             try:
                 lock = self.run.lock(LEADER, create=True)
@@ -88,6 +89,7 @@ class Member:
         return totals
 
     def check_spool(self) -> None:
+        """Tells the user if this process's spool has been deleted."""
         if self.run and self.own and not self.ring.is_sealed and not self.run.has(self.own.name):
             _notices.report(
                 f"{self.run.path} was deleted, so a kill would lose what this process has buffered, and its metrics "
@@ -95,7 +97,7 @@ class Member:
             )
 
     def give_up_roles(self) -> None:
-        """As leader, and as one of the run's sessions."""
+        """Stops being the leader, and stops counting as an open session."""
         for lock in filter(None, (self._leader_lock, self._session_lock)):
             lock.close()
         if self.run and self._session_lock:
@@ -162,7 +164,7 @@ class Member:
         run.write_plan(self.plan)
 
     def _add_spool(self, run: Run) -> None:
-        """Under another name until it is whole and locked."""
+        """Makes this process's spool, under another name until it is whole and locked."""
         name = self._name + SPOOL_SUFFIX
         with run.open(self._name, os.O_RDWR | os.O_CREAT | os.O_EXCL) as file:
             self.own = Claim(name, run.lock(self._name), self._make_ring(file))

@@ -39,18 +39,22 @@ class Follower:
         self._thread = threads.Thread("native", partial(ring.tend, Wakeup()))
 
     def start(self) -> None:
+        """Starts the thread."""
         self._thread.start()
 
     def stop(self) -> None:
+        """Stops the thread, and waits for it."""
         self.ring.stop_tending()
         self._thread.join(float("inf"))
 
 
 def is_native(name: str) -> bool:
+    """Returns whether native code made the spool with this name."""
     return name.startswith(_PREFIX)
 
 
 def tell_troubles(spool: Spool, tell: Callable[[str], None]) -> None:
+    """Passes on a message for each mistake or limit that native code has noted since the last call."""
     for trouble in spool.take_troubles():
         tell(_TROUBLES[trouble])
 

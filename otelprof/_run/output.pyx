@@ -227,6 +227,7 @@ cdef class Output(Drain):
         return error
 
     cdef void write_batch(self, Ring ring, bint is_urgent) noexcept nogil:
+        """Encodes and appends the ring's next batch, unless another thread has just done so."""
         cdef uint64_t start = load_acquire(&ring.header.cursors[FILE_SINK])
         if is_urgent:
             self.is_awaited = True
@@ -310,6 +311,7 @@ cdef class Output(Drain):
         return not error
 
     def close(self):
+        """Closes the file and the ledger, after any append that is under way."""
         with nogil:
             PyThread_acquire_lock(self.mutex, WAIT_LOCK)
             if self.file is not None:

@@ -42,6 +42,7 @@ class Plan:
         return bool(self.otlp_url and self.root and named and Path(self.root).parent == Path(named))
 
     def to_json(self) -> str:
+        """Returns the plan as it is stored and handed on, with only the settings that are not at their defaults."""
         settings = {name: getattr(self.settings, name) for name in SETTINGS}
         changed = {name: value for name, value in settings.items() if value != SETTINGS[name].default}
         fields = {_STORED_AS.get(name, name): value for name, value in vars(self).items()}
@@ -49,7 +50,7 @@ class Plan:
 
     @staticmethod
     def from_json(text: str | bytes) -> "Plan":
-        """Raises ValueError for anything but a plan."""
+        """Reads what `to_json` wrote. Raises ValueError for anything but a plan."""
         try:
             stored = json.loads(text)
             if (version := stored["version"]) != PLAN_VERSION:
@@ -71,6 +72,7 @@ class Plan:
 
 
 def make_plan(settings: Settings, root: Path | None, lineage: str, otlp: tuple[str, str] | None, service: str) -> Plan:
+    """Returns the plan of a new run. `otlp` is the collector's URL and protocol, if spans are sent."""
     run_id, supervisor, rank = os.urandom(16).hex(), ancestry.find_supervisor(), find_rank()
     output = expand(settings.filename) if settings.filename else None
     if output:

@@ -36,11 +36,13 @@ class PortSharing:
             self._serving.take(0.05)
 
     def withdraw(self) -> None:
+        """Takes back `announce`."""
         serving, self._serving = self._serving, None
         if serving:
             serving.close()
 
     def is_served_by_another(self) -> bool:
+        """Returns whether another rank has the port, and so serves this one's metrics too."""
         return self._plan.rank is not None and any(run.is_held(_SERVING) for _, run in self._others())
 
     def _others(self) -> Iterator[tuple[Plan, Run]]:

@@ -27,11 +27,14 @@ _FIRST_RESERVED_SLURM_STEP = 0xFFFFFFF0  # those of a batch script and of salloc
 
 
 class Rank(NamedTuple):
+    """A process's place in a parallel job."""
+
     rank: int
     size: int | None  # not every launcher gives it
 
     @property
     def may_have_peers(self) -> bool:
+        """Whether there are other ranks, or the launcher has not said."""
         return self.size != 1
 
     @property

@@ -14,7 +14,7 @@ _BEGINNING_SECONDS = 60  # a folder with no plan may be a run's that is just beg
 
 
 def sweep(root: Path) -> None:
-    """Goes from the newest run to the oldest, so that the oldest spools are those past the limit of size."""
+    """Removes dead runs that are finished or too old, and the oldest spools past the limit of size."""
     kept_bytes = removed = spans = 0
     for age, path in sorted(ages_in(root)):
         with suppress(OSError):
@@ -46,7 +46,7 @@ def sweep(root: Path) -> None:
 
 
 def remove_if_finished(run: Run) -> None:
-    """Under the lock. A run whose conversion failed or was cut short stays, for `otelprof recover` to do again."""
+    """Under the lock: removes a run, unless its file still awaits conversion or its supervisor lives."""
     try:
         plan = run.read_plan()
     except ValueError:

@@ -56,6 +56,7 @@ class Run:
         self.close()
 
     def close(self) -> None:
+        """Closes the folder, and every file and lock that was opened in it."""
         for reference in self._opened.valuerefs():
             if file := reference():
                 FileLock(file).close()
@@ -74,54 +75,66 @@ class Run:
             yield
 
     def lock(self, name: str, *, create: bool = False) -> FileLock:
+        """Opens a lock on a file, or with "." on the folder. It is not taken yet."""
         return FileLock(self.open(name, os.O_RDONLY if name == "." else os.O_RDWR | (os.O_CREAT if create else 0)))
 
     def is_held(self, name: str) -> bool:
+        """Returns whether anyone holds the file's lock, be it this process."""
         with suppress(FileNotFoundError), self.lock(name) as lock:
             return lock.is_held_elsewhere()
         return False
 
     def is_at(self, path: Path) -> bool:
+        """Returns whether the path still leads to this folder."""
         with suppress(FileNotFoundError):
             return os.path.samestat(os.fstat(self._folder.fileno()), path.lstat())
         return False
 
     def open(self, name: str, flags: int = os.O_RDWR) -> Descriptor:
+        """Opens a file in the folder."""
         file = Descriptor.open(name, flags, folder=self._folder)
         self._opened[id(file)] = file
         return file
 
     def has(self, name: str) -> bool:
+        """Returns whether the folder has this file."""
         # Not os.access, which says no when the program has just closed the descriptor.
         with suppress(FileNotFoundError):
             return bool(os.stat(name, dir_fd=self._folder.fileno()))
         return False
 
     def read(self, name: str) -> bytes | None:
+        """Returns a file's content, or None if it is missing."""
         with suppress(FileNotFoundError):
             return whole_files.read_and_close(self.open(name))
         return None
 
     def write(self, name: str, content: bytes) -> None:
+        """Replaces a file in one step, so that no reader sees a part."""
         whole_files.write_and_close(self.open(f"{name}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), content)
         self.rename(f"{name}.new", name)
 
     def rename(self, name: str, new_name: str) -> None:
+        """Renames a file, over any that has the new name."""
         os.replace(name, new_name, src_dir_fd=self._folder.fileno(), dst_dir_fd=self._folder.fileno())
 
     def unlink(self, name: str) -> None:
+        """Removes a file, if it is there."""
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=self._folder.fileno())
 
     def files(self, suffix: str) -> list[str]:
+        """Returns the names that have this suffix, sorted."""
         with suppress(FileNotFoundError):
             return sorted(name for name in self._folder.names() if name.endswith(suffix))
         return []
 
     def spools(self) -> list[str]:
+        """Returns the names of the spools, of the living and the dead."""
         return self.files(SPOOL_SUFFIX)
 
     def live_spools(self) -> list[str]:
+        """Returns the names of the spools whose owner or adopter is alive."""
         return list(filter(self.is_held, self.spools()))
 
     def has_undelivered(self, *sinks: int) -> bool:
@@ -135,18 +148,21 @@ class Run:
         return False
 
     def has_open_session(self) -> bool:
+        """Returns whether any process has a session open on this run."""
         return any(map(self.is_held, self.files(SESSION_SUFFIX)))
 
     def read_spool(self, name: str) -> Spool | None:
+        """Maps a spool. Returns None if it is gone, damaged or of a later version."""
         with suppress(FileNotFoundError, DamagedSpool, NewerSpool), self.open(name) as file:
             return Spool.open(file, self.path.parent)
         return None
 
     def read_plan(self) -> Plan | None:
-        """Raises ValueError if it is damaged."""
+        """Returns the plan, or None if there is none. Raises ValueError if it is damaged."""
         return None if (text := self.read(PLAN)) is None else Plan.from_json(text)
 
     def write_plan(self, plan: Plan) -> None:
+        """Stores the plan, over any earlier one."""
         self.write(PLAN, plan.to_json().encode())
 
     def offer_plan(self, plan: Plan) -> bool:
@@ -162,14 +178,17 @@ class Run:
         return True
 
     def bytes_of(self, name: str) -> int:
+        """Returns the space that a file takes. A spool is sparse, so that is less than its size."""
         with suppress(FileNotFoundError):
             return 512 * os.stat(name, dir_fd=self._folder.fileno()).st_blocks
         return 0
 
     def read_archive(self) -> Archive:
+        """Returns the archive; if that is damaged or could not be written, the last good one."""
         return self._parse_archive(self.read(ARCHIVE))
 
     def write_archive(self, archive: Archive) -> None:
+        """Under the lock: stores the archive."""
         present = set(self.spools())
         archive.folded = [name for name in archive.folded if name in present]
         self._last_archive = archive.to_json()
@@ -194,6 +213,7 @@ class Run:
         return archive.totals
 
     def set_aside(self, suffix: str) -> None:
+        """Renames the folder, so that a new run can have its name."""
         self.path = self.path.rename(self.path.with_name(f"{self.path.name}.{suffix}"))
 
     def end(self) -> bool:
@@ -215,10 +235,11 @@ class Run:
         self.unlink(_ENDED_PLAN)
 
     def is_ending(self) -> bool:
+        """Returns whether `end` has closed the run to newcomers."""
         return self.has(_ENDED_PLAN)
 
     def remove(self) -> None:
-        """Moves the folder away first, so that nobody joins it half removed."""
+        """Removes the folder. It is moved away first, so that nobody joins it half removed."""
         for path in filter(self.is_at, [self.path, *self.path.parent.glob(f"{self.path.name}.*")]):
             with suppress(FileNotFoundError):
                 gone = path.rename(path.with_name(f"removed-{os.urandom(8).hex()}"))

@@ -13,7 +13,7 @@ _IDLE_SECONDS = _SLOW_SECONDS = 1.0
 
 
 class Sender:
-    """`keeps_backlog`: a batch that cannot be delivered by the end stays in its spool, and is not counted as lost."""
+    """Feeds one sink. With `keeps_backlog`, a batch undelivered at the end stays in its spool, and is no loss."""
 
     def __init__(self, index: int, sink: SpanSink, home: Ring, *, keeps_backlog: bool) -> None:
         self.index, self.name, self.sink = index, SINK_NAMES[index], sink
@@ -28,29 +28,35 @@ class Sender:
         self._thread = threads.Thread(self.name, self._work)
 
     def start(self) -> None:
+        """Starts the thread."""
         self._thread.start()
 
     def adopt(self, ring: Ring, *, keeps_if_refused: bool) -> None:
+        """Also sends from another process's ring. `keeps_if_refused`: a refused batch stays there."""
         self.adopted[ring] = keeps_if_refused
         self.wake()
 
     def let_go(self, ring: Ring) -> None:
+        """Takes back `adopt`."""
         self.adopted.pop(ring, None)
         self.refused.discard(ring)
 
     def wake(self) -> None:
+        """Has the thread send what there is now, however little."""
         self._home.wake(self.index)
 
     def hurry(self, seconds: float) -> None:
-        """Starts the clock on the last deliveries."""
+        """Gives the last deliveries `seconds` from now, and ends a pause."""
         self._allowance, self._is_paused = seconds, False
         self.deadline.set(seconds)
         self.wake()
 
     def is_behind(self, ring: Ring, position: int | None = None) -> bool:
+        """Returns whether it still has to send from the ring, up to the position or else the head."""
         return ring not in self.refused and ring.is_behind(self.index, position)
 
     def can_deliver(self) -> bool:
+        """Returns whether the thread is running and has time left."""
         return self._thread.is_alive() and self.deadline.remaining() > 0
 
     def is_retrying(self) -> bool:

@@ -18,9 +18,11 @@ class Deadline:
         self._was_set = False
 
     def set(self, seconds: float) -> None:
+        """Moves it to `seconds` from now."""
         self._at, self._was_set = time.monotonic() + seconds, True
 
     def remaining(self) -> float:
+        """Returns the seconds that are left, or 0."""
         return max(0.0, self._at - time.monotonic())
 
     def sleep(self, seconds: float, *, may_shorten: bool = False) -> bool:
@@ -39,7 +41,7 @@ class Deadline:
 
 
 class SpanSink(Protocol):
-    """Each sink has a thread of its own, which hands it one batch at a time."""
+    """A destination for spans. Each has a thread of its own, which hands it one batch at a time."""
 
     @property
     def trouble(self) -> str | None:
@@ -51,7 +53,8 @@ class SpanSink(Protocol):
         Returns how many of its spans were lost, by reason.
         """
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Lets go of its connection or processors. It gets no batch afterwards."""
 
 
 def may_succeed_later(dropped: Mapping[str, int], spans: int) -> bool:

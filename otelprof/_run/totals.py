@@ -67,9 +67,11 @@ class RegionTotals(Distribution):
 
     @property
     def count(self) -> int:
+        """How many have ended."""
         return sum(self.buckets)
 
     def add(self, other: "RegionTotals") -> None:
+        """Adds another's counts to these."""
         self._add_buckets(other)
         self.sum_ns += other.sum_ns
         self.errors += other.errors
@@ -88,6 +90,7 @@ class InstrumentTotals(Distribution):
     value: int | Fraction = 0
 
     def add(self, other: "InstrumentTotals") -> None:
+        """Adds another's values to these. Of a gauge's, the later stands."""
         if other.buckets:
             self.least = min(self.least, other.least) if self.buckets else other.least
             self.greatest = max(self.greatest, other.greatest)
@@ -108,9 +111,11 @@ class SinkTotals:
 
     @property
     def waiting(self) -> int:
+        """Those that are neither exported nor dropped yet."""
         return max(0, self.recorded - self.exported - sum(self.dropped.values()))
 
     def add(self, other: "SinkTotals") -> None:
+        """Adds another's counts to these."""
         self.recorded += other.recorded
         self.exported += other.exported
         _add_counts(self.dropped, other.dropped)
@@ -133,6 +138,7 @@ class Totals:
     samples_dropped: int = 0  # counter samples that did not reach the file
 
     def add(self, other: "Totals") -> None:
+        """Adds another process's totals to these, and shares nothing with them."""
         add_series(self.regions, other.regions.items())
         add_series(self.spans, other.spans.items())
         add_series(self.instruments, other.instruments.items())
@@ -145,11 +151,12 @@ class Totals:
         self.samples_dropped += other.samples_dropped
 
     def add_samples(self, samples: Iterable[tuple[str, Sample]]) -> None:
+        """Combines counters' values with those that it has under the same keys."""
         for key, sample in samples:
             self.counters[key] = self.counters[key].combined_with(sample) if key in self.counters else sample
 
     def keep_within_limits(self) -> None:
-        """Workers may each bring series of their own. The latest go to the overflow, as in one process."""
+        """Moves the latest series past the limits to the overflow: each worker may bring its own."""
         for series in (self.regions, self.spans):
             add_series(series, [(shared, series.pop(key)) for key, shared in _past_limits(series)])
         self.add_samples([(shared, self.counters.pop(key)) for key, shared in _past_limits(self.counters)])

@@ -25,16 +25,17 @@ _APPEND_SECONDS = 0.25
 
 
 def otlp_path(output: str) -> Path:
-    """Formats that need the whole run are written as `.otlp` beside the output, and converted at the end."""
+    """Returns the `.otlp` file that a run appends to: the output, or one beside it to convert at the end."""
     return Path(f"{output}.otlp" if needs_conversion(output) else output)
 
 
 def needs_conversion(output: str) -> bool:
+    """Returns whether the output's format needs the whole run, and so is made at the end."""
     return not output.lower().endswith(".otlp")
 
 
 def check_writable(output: str) -> None:
-    """Raises OSError, and changes nothing. A full disk is no error here: space may come back."""
+    """Raises OSError if the output cannot be written. A full disk is no error here: space may come back."""
     for path in {Path(output), otlp_path(output)}:
         try:
             try:
@@ -60,6 +61,7 @@ def create(output: str, run_id: str) -> None:
 
 
 def remove(output: str) -> None:
+    """Removes the output's `.otlp` file."""
     _unlink_file(otlp_path(output))
 
 
@@ -70,17 +72,19 @@ def remove_if_converted(plan: Plan) -> None:
 
 
 def lacks_kernel_events(plan: Plan) -> bool:
+    """Returns whether the run has kernel events that its output's format cannot hold."""
     return bool(plan.settings.kernel and plan.output and plan.output.lower().endswith((".json", ".jsonl")))
 
 
 def open_for_appending(plan: Plan) -> Descriptor:
-    """Raises FileNotFoundError if the file is gone, or has become another run's."""
+    """Opens the run's file. Raises FileNotFoundError if it is gone, or has become another run's."""
     file = _open_ours(plan, _APPENDING)
     file.reopen_from(otlp_path(plan.output or ""), _APPENDING)
     return file
 
 
 def is_intact(plan: Plan) -> bool:
+    """Returns whether the `.otlp` file is there, and is still this run's."""
     try:
         _open_ours(plan, os.O_RDONLY | os.O_NONBLOCK).close()
     except OSError as error:
@@ -91,6 +95,7 @@ def is_intact(plan: Plan) -> bool:
 
 
 def inode_of(plan: Plan) -> int | None:
+    """Returns the inode of whatever file has the run's path now, or None."""
     try:
         return otlp_path(plan.output).stat().st_ino if plan.output else None
     except OSError:
@@ -106,14 +111,17 @@ def is_unconverted(plan: Plan) -> bool:
 
 
 def record(number: int, content: bytes) -> bytes:
+    """Encodes a top-level field."""
     return Message().message(number, content).encode()
 
 
 def header(run_id: str = "") -> bytes:
+    """Encodes the Header, with which a file begins."""
     return record(HEADER, Message().integer(1, FORMAT_VERSION).text(2, f"otelprof {VERSION}").text(3, run_id).encode())
 
 
 def loss(resource: bytes, time_ns: int, count: int, reason: str, sink: str, item: str = "spans") -> bytes:
+    """Encodes a Loss, as docs/file-format.md describes it."""
     fields = Message().message(1, resource).fixed64(2, time_ns).integer(3, count % 2**64)
     return record(LOSS, fields.text(4, reason).text(5, sink).text(6, item).encode())
 

@@ -39,6 +39,7 @@ class Inviter:
         self._undo = ExitStack()
 
     def invite_to(self, plan_json: str, native_invitation: str) -> None:
+        """Invites the children that start from now on to this run."""
         variables = {RUN_VARIABLE: plan_json, NATIVE_VARIABLE: native_invitation, LIBRARY_VARIABLE: library.PATH}
         if self.plan_json is None:
             self._undo.callback(self._variables.restore)
@@ -48,6 +49,7 @@ class Inviter:
         self._variables.set(variables)
 
     def stop(self) -> None:
+        """Puts back the environment and the launchers."""
         self.plan_json = None
         self._undo.close()
 
@@ -134,6 +136,7 @@ def _watcher_in(span: trace.Span | None) -> pools.WhileOpen | None:
 
 
 def launching_span() -> trace.Span | None:
+    """Returns the parent for a child that starts now: the current span, else this process's own parent."""
     recorder = active_recorder()
     return live_span() or (recorder.default_parent if recorder else None)
 

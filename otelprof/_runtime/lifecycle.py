@@ -36,7 +36,7 @@ class SessionError(OtelprofError, RuntimeError):
 
 
 def open_session(settings: Settings, sdk_parts: tuple[Any, Any, Any]) -> "Pipeline | None":
-    """The pipeline that the session stands for; or None, after one message, if this process cannot record."""
+    """Opens a session. Returns its pipeline; or None, after one message, if this process cannot record."""
     here = state.current()
     with here.lock:
         if here.session:
@@ -72,6 +72,7 @@ def open_session(settings: Settings, sdk_parts: tuple[Any, Any, Any]) -> "Pipeli
 
 
 def close_session(pipeline: "Pipeline") -> None:
+    """Closes a session's pipeline. If the process had joined its parent's run by itself, it only flushes."""
     here = state.current()
     if here.session is pipeline and not here.owns_pipeline:
         pipeline.flush(pipeline.settings.close_timeout)
@@ -82,14 +83,14 @@ def close_session(pipeline: "Pipeline") -> None:
 
 
 def stay_out() -> None:
-    """The user has switched profiling off here, whatever the parent does."""
+    """Keeps this process out of its parent's run, since the user has switched profiling off here."""
     if not state.current().autostart:  # else the instrumentation's spans would have nowhere to go
         process.may_join = False
         bridge.stay_out()
 
 
 def join() -> None:
-    """Called by the first region that finds no recorder, or one whose run has a successor. It raises no Exception."""
+    """Joins the parent's run, at the first region that finds no recorder or a superseded one. It never raises."""
     if forks.is_inside_python_fork():  # a destructor, while Python is still repairing the child
         return
     here = state.current()
@@ -111,7 +112,7 @@ def join() -> None:
 
 
 def follow(plan_json: str) -> None:
-    """A task has come from a run that this worker may not be in yet."""
+    """Moves a pool's worker to the run from which its task has come, if it is not in that one yet."""
     here = state.current()
     if plan_json == here.followed_json:
         return
@@ -153,12 +154,12 @@ def close(pipeline: "Pipeline") -> None:
 
 
 def _drop_locals(_type: object, _error: object, trace: TracebackType | None) -> None:
-    """A notebook keeps the traceback, and with it any file that was being opened just then."""
+    """Clears a failure's frames. A notebook keeps the traceback, and with it any file that was being opened."""
     traceback.clear_frames(trace)
 
 
 def _check_descriptors() -> None:
-    """Raises OSError now, as imports and the SDK would fail in stranger ways."""
+    """Raises OSError now if few descriptors are left, as imports and the SDK would fail in stranger ways."""
     with ExitStack() as held:
         for _ in range(_DESCRIPTORS_TO_OPEN):
             held.enter_context(Descriptor.open("/", os.O_RDONLY))
@@ -279,7 +280,7 @@ def _tick_until_stopped(pipeline: "Pipeline") -> None:
 
 
 def _detach(here: State, pipeline: "Pipeline") -> None:
-    """Regions and children no longer find it."""
+    """Makes regions and children no longer find the pipeline."""
     if here.pipeline is pipeline:
         process.activate(None)
         process.may_join = False
@@ -292,7 +293,7 @@ def _detach(here: State, pipeline: "Pipeline") -> None:
 
 
 def _stop(here: State, pipeline: "Pipeline") -> None:
-    """Unless the caller is closing it, its own thread then does that: a region must not wait for the network."""
+    """Stops it recording. Unless the caller is closing it, its own thread does: a region must not wait for that."""
     with here.lock:
         _detach(here, pipeline)
         if not pipeline.is_stopped:

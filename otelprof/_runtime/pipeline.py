@@ -87,9 +87,11 @@ class Pipeline:
 
     @property
     def settings(self) -> Settings:
+        """The settings in force."""
         return self.member.plan.settings
 
     def start(self) -> None:
+        """Starts the threads of delivery and metrics, and the watch on functions."""
         self.delivery.start()
         self._functions.start()
         self.metrics.tick(self.member.try_to_lead())
@@ -103,6 +105,7 @@ class Pipeline:
         self.recorder.paused = settings.paused or not settings.enabled
 
     def set_paused(self, is_paused: bool) -> None:
+        """Pauses or resumes recording, and tells the back ends."""
         settings = dataclasses.replace(self.settings, paused=is_paused)
         self.member.plan = dataclasses.replace(self.member.plan, settings=settings)
         if settings.enabled:
@@ -111,19 +114,23 @@ class Pipeline:
             self.recorder.paused = is_paused
 
     def plan_for_children(self) -> Plan:
+        """Returns the plan, with this process's present clock."""
         return dataclasses.replace(self.member.plan, epoch_offset=self.recorder.epoch_offset)
 
     def native_invitation(self) -> str:
+        """Returns what native code needs to record in this run, here or in a child."""
         parent = children.describe_span(children.if_lasting(self.recorder.default_parent))
         perf = self._probes.describe_counters() if self._probes else {}
         return make_invitation(self.member, self.recorder, self.tracing.resource().attributes, parent, perf)
 
     def attach_native_code(self, invitation: str) -> None:
+        """Sends this process's native regions to its spool."""
         bridge.attach(self.member.ring.spool, invitation.encode())
         if self._kokkos:
             self._kokkos.switch_on()
 
     def flush(self, seconds: float) -> bool:
+        """Delivers the spans and metrics so far, within `seconds`. Returns whether all arrived."""
         if self.is_stopped:
             return self.is_closed
         deadline = Deadline(seconds)
@@ -209,11 +216,12 @@ class Pipeline:
             steps.callback(self.metrics.close, Deadline(0), leader=False)
 
     def can_be_left_to_a_session(self) -> bool:
+        """Returns whether another process's session could deliver all that this one holds."""
         run = self.member.run
         return bool(run and not (self.member.is_session or self.tracing.processors.all) and run.has_open_session())
 
     def prepare_for_adoption(self) -> None:
-        """The process will end without closing, while other threads may still record."""
+        """Delivers what it can, in a process that will end unclosed while its threads still record."""
         phases.warn_of_unended()
         self._close_sources()
         self.delivery.pause_sending(self._close_timeout)
@@ -221,6 +229,7 @@ class Pipeline:
         self.metrics.close(Deadline(self._close_timeout), leader=False)
 
     def after_fork_in_child(self) -> None:
+        """Lets go of the parent's spool, port and probes, and delivers nothing."""
         self.is_stopped = self.is_closed = True
         self._backends.abandon()
         self.delivery.after_fork_in_child()

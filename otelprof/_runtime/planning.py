@@ -35,12 +35,13 @@ def parents_plan() -> Plan | None:
 
 
 def is_invited() -> bool:
+    """Returns whether a parent has a run, and nothing here switches profiling off."""
     plan = parents_plan()
     return plan is not None and not is_sdk_disabled() and (plan.overrules_off or not is_switched_off())
 
 
 def is_same_run(settings: Settings, inherited: Plan) -> bool:
-    """A session in a child joins its parent's run, unless it names another destination."""
+    """Returns whether a session in a child joins its parent's run: it does unless it names another destination."""
     if ancestry.is_reimporting_main():
         return True
     theirs = inherited.settings
@@ -69,6 +70,7 @@ def for_another_rank(plan: Plan) -> Settings:
 
 
 def with_writable_output(settings: Settings) -> Settings:
+    """Checks the output. A bad argument raises; a bad variable gives a file in the temporary folder."""
     if settings.filename is None:
         return settings
     output = expand(settings.filename)
@@ -87,6 +89,7 @@ def with_writable_output(settings: Settings) -> Settings:
 
 
 def plan_new_run(settings: Settings, service: str) -> Plan:
+    """Chooses a folder, clears away dead runs there, and returns the plan of a new one."""
     from otelprof._export import otlp
 
     if root := directory.choose(settings.spool_dir):
@@ -99,6 +102,7 @@ def plan_new_run(settings: Settings, service: str) -> Plan:
 
 
 def sends_spans(settings: Settings) -> bool:
+    """Returns whether spans go to a collector."""
     from otelprof._export import otlp
 
     return settings.endpoint is not None or (settings.filename is None and otlp.spans_wanted())

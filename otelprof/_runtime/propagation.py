@@ -27,6 +27,8 @@ def propagate(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
 
 
 class _Carried(Generic[_Arguments, _Result]):
+    """A function with the context that it runs in. Pickled, it carries the span's ids, the baggage and the run."""
+
     def __init__(self, function: Callable[_Arguments, _Result], carried: Context, plan_json: str | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._context, self._plan_json = function, carried, plan_json

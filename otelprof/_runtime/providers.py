@@ -33,6 +33,7 @@ class Providers:
         self._read_totals: Callable[[], Totals] = Totals
 
     def metrics_for(self, settings: Settings, run_id: str, read_totals: Callable[[], Totals]) -> Metrics:
+        """Returns the metrics, which the first call makes, reading from `read_totals` from now on."""
         self._read_totals = read_totals
         self._metrics = self._metrics or Metrics(
             settings, resource=self.tracing.resource, read_totals=lambda: self._read_totals(), run_id=run_id

@@ -28,11 +28,13 @@ _BATCH_BYTES = 3 << 20
 
 
 class NotDelivered(OtelprofError):
-    """The spools are kept, for another try."""
+    """A run could not be recovered. Its spools are kept, for another try."""
 
 
 @dataclass
 class Recovered:
+    """What was recovered of one run, and where it went."""
+
     service: str
     destinations: list[str] = field(default_factory=list)
     file: Path | None = None  # the whole run, as .otlp or in its final format
@@ -148,7 +150,7 @@ def _choose_file(run: Run, plan: Plan, copy_to: Path | None, is_alive: bool) -> 
 
 
 def _open_file(run: Run, plan: Plan, cleanup: ExitStack) -> Output:
-    """A drain counts what it cannot write as lost, so this refuses to start one that is likely to fail."""
+    """Opens the run's file, unless writing is likely to fail: a drain counts what it cannot write as lost."""
     output = open_output(plan, run)
     cleanup.callback(output.close)
     path = trace_file.otlp_path(plan.output or "")

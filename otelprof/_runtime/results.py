@@ -13,18 +13,20 @@ from otelprof._run.totals import Totals, by_name
 
 
 class Summary:
-    """A tree, if there is a file to read the nesting from; else a table of the totals."""
+    """What `report=True` prints: a tree, if there is a file to read the nesting from; else a table of totals."""
 
     def __init__(self, member: Member) -> None:
         self._member = member
         self._tree: str | None = None
 
     def read(self, path: Path) -> None:
+        """Makes the tree from the run's `.otlp` file."""
         from otelprof.offline.report import tree_text
 
         self._tree = tree_text([path])
 
     def text(self) -> str:
+        """Returns the summary, after the rank if there is one."""
         rank = self._member.plan.rank
         return ("" if rank is None else f"rank {rank}\n") + (self._tree or _table(self._member.totals()))
 

@@ -28,7 +28,7 @@ class SigtermHandler:
             self._previous = self._previous._previous
 
     def install(self) -> None:
-        """Only the main thread can. An ignored signal, and a handler that C code has set, are left alone."""
+        """Installs it, if this is the main thread. An ignored signal, and a handler in C, are left alone."""
         wrap(signal, "signal", self._set_handler, self._undo)
         with suppress(ValueError):
             if callable(self._previous):
@@ -39,6 +39,7 @@ class SigtermHandler:
                 self._guard()
 
     def remove(self) -> None:
+        """Puts back what was there before, unless the program has set a handler since."""
         self._undo.close()
         if self._is_installed():
             with suppress(ValueError):

@@ -99,6 +99,7 @@ def guard(handler, long grace_seconds):
 
 
 def stop_guarding():
+    """Takes back `guard`, and leaves any handler that C code has set since."""
     if has_our_action():
         set_handler(signal.SIGTERM, signal.SIG_DFL)
     else:
@@ -106,19 +107,23 @@ def stop_guarding():
 
 
 def postpone(long seconds):
+    """Sets the timer that kills the process to `seconds` from now."""
     set_timer(seconds)
 
 
 def note_signal():
+    """Raises the flag that says that SIGTERM has come."""
     global signalled_pid
     signalled_pid = getpid()
 
 
 cdef bint is_signalled() noexcept nogil:
+    """`was_signalled`, for code without the GIL."""
     return signalled_pid != 0 and signalled_pid == getpid()
 
 
 def was_signalled():
+    """Returns whether SIGTERM has come to this process."""
     return is_signalled()
 
 

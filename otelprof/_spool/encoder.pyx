@@ -63,10 +63,12 @@ cdef void _empty(Buffer* buffer) noexcept nogil:
 
 
 cdef void batch_init(Batch* batch) noexcept nogil:
+    """Prepares a batch's buffers."""
     _each_buffer(batch, buffer_init)
 
 
 cdef void batch_free(Batch* batch) noexcept nogil:
+    """Frees them. The batch can be used again."""
     _each_buffer(batch, buffer_free)
 
 

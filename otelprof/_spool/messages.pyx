@@ -39,21 +39,27 @@ cdef class Fields:
                 self.has_value[field.number], self.values[field.number] = True, field.value
 
     def has_integer(self, int number):
+        """Returns whether the field is present as a varint or a fixed number."""
         return self.has_value[checked(number)]
 
     def integer(self, int number):
+        """Returns a number, as a signed one of 64 bits."""
         return <int64_t>self.values[checked(number)]
 
     def real(self, int number):
+        """Returns a double."""
         return as_double(self.values[checked(number)])
 
     def data(self, int number):
+        """Returns bytes, or an inner message."""
         return to_bytes(self.contents[checked(number)])
 
     def text(self, int number):
+        """Returns a string."""
         return to_text(self.contents[checked(number)])
 
     cpdef list repeated(self, int number):
+        """Returns the content of each occurrence of a field."""
         cdef View rest = view_of(self.message)
         cdef Field field
         cdef list found = []
@@ -73,6 +79,7 @@ cdef class Fields:
         return found
 
     def attributes(self, int number):
+        """Returns repeated KeyValues as a dict."""
         cdef dict found = {}
         for attribute in self.repeated(number):
             decode_attribute(view_of(attribute), found, 0)
@@ -136,15 +143,17 @@ cdef class Message:
         buffer_free(&self.out)
 
     def encode(self):
+        """Returns the message's bytes."""
         check_memory(&self.out)
         return self.out.data[:self.out.size]
 
     def integer(self, int number, uint64_t value):
+        """Adds an unsigned varint."""
         put_count(&self.out, number, value)
         return self
 
     def signed(self, int number, int64_t value):
-        """Written even if zero, for readers that tell that from absent."""
+        """Adds an int64, even a zero, for readers that tell that from absent."""
         put_varint(&self.out, number, value)
         return self
 
@@ -158,34 +167,40 @@ cdef class Message:
         return self
 
     def fixed32(self, int number, uint32_t value):
+        """Adds a fixed32."""
         if value:
             put_fixed32(&self.out, number, value)
         return self
 
     def fixed64(self, int number, int64_t value):
-        """Written even if zero, like `real` and `message`."""
+        """Adds a fixed64, even a zero."""
         put_fixed64(&self.out, number, value)
         return self
 
     def real(self, int number, double value):
+        """Adds a double, even a zero."""
         put_double(&self.out, number, value)
         return self
 
     def message(self, int number, bytes content not None):
+        """Adds an encoded inner message, even an empty one."""
         put_data(&self.out, number, content)
         return self
 
     def data(self, int number, bytes content not None):
+        """Adds bytes."""
         if content:
             put_data(&self.out, number, content)
         return self
 
     def text(self, int number, str text not None):
+        """Adds a string. What has no UTF-8 form is escaped."""
         if text:
             put_text(&self.out, number, text)
         return self
 
     def attributes(self, int number, attributes):
+        """Adds a KeyValue for each item of a mapping."""
         put_attributes(&self.out, number, attributes, 0)
         return self
 

@@ -47,6 +47,7 @@ def read_sinks(Spool spool not None):
 
 
 def read_filtered(Spool spool not None):
+    """Returns how many regions the sampler and the threshold have left out."""
     cdef Counts counts
     otelprof_read_counts(&spool.map, &counts)
     return {"sampling": counts.sampled_out, "threshold": counts.under_threshold}

@@ -39,7 +39,7 @@ cdef class Drain:
     """Writes a ring's next batch to the file. It is urgent if one of the program's threads is waiting for room."""
 
     cdef void write_batch(self, Ring ring, bint is_urgent) noexcept nogil:
-        pass
+        """Writes nothing: `Output` is the real one."""
 
 
 cdef cbool _make_room(void* ring) noexcept nogil:
@@ -135,9 +135,11 @@ cdef class Ring:
                 (<Wakeup>self.wakeup_of[sink]).notify()
 
     cdef void lock_sinks(self) noexcept nogil:
+        """Keeps eviction and the senders from moving the same cursor at once."""
         PyThread_acquire_lock(self.sinks_lock, WAIT_LOCK)
 
     cdef void unlock_sinks(self) noexcept nogil:
+        """Takes back `lock_sinks`."""
         PyThread_release_lock(self.sinks_lock)
 
     cdef uint64_t _count_spans(self, int sink, uint64_t* position, uint64_t until) noexcept nogil:
@@ -158,12 +160,14 @@ cdef class Ring:
         return &state.progress[(state.commits + 1) % 2]
 
     cdef void commit(self, int sink) noexcept nogil:
+        """Makes the draft the sink's progress, and so frees what lies before its cursor."""
         cdef Sink* state = &self.header.sink[sink]
         store_release(&state.commits, state.commits + 1)
         cdef uint64_t cursor = min(state.progress[state.commits % 2].cursor, load_acquire(&self.header.head))
         store_release(&self.header.cursors[sink], max(self.header.cursors[sink], cursor))
 
     cpdef void mark_alive(self) noexcept nogil:
+        """Notes the time, which is where open regions end if the process is killed."""
         if not is_sealed(&self.spool.map):
             store_release(&self.header.last_seen, monotonic_ns() + self.header.epoch_offset)
 
@@ -204,6 +208,7 @@ cdef class Ring:
             end_waiting()
 
     def stop_tending(self):
+        """Makes `tend` return."""
         store_release(&self.is_tended, False)
         self.wake(FILE_SINK)
 
@@ -213,6 +218,7 @@ cdef class Ring:
             self.collect()
 
     def wake(self, int sink):
+        """Wakes the sink's thread."""
         self.wakeups[sink].notify()
 
     def wait(self, int sink, double seconds):
@@ -220,10 +226,12 @@ cdef class Ring:
         return self.wakeups[sink].wait(self._pause(seconds))
 
     def feeds(self, int sink):
+        """Returns whether the spool's records go to this sink."""
         return self.header.sinks & 1 << sink != 0
 
     @property
     def is_sealed(self):
+        """Whether it takes no more records."""
         return is_sealed(&self.spool.map)
 
     @property
@@ -232,6 +240,7 @@ cdef class Ring:
         return load_acquire(&self.header.head) if self.spool.is_foreign else otelprof_stream_end(&self.spool.map)
 
     def cursor(self, int sink):
+        """Returns how far into the stream the sink has come."""
         return load_acquire(&self.header.cursors[sink])
 
     def is_behind(self, int sink, position=None):
@@ -239,6 +248,7 @@ cdef class Ring:
         return self.feeds(sink) and self.cursor(sink) < (self.head if position is None else position)
 
     def has_spans_for(self, int sink):
+        """Returns whether any span lies past the sink's cursor. Other records may."""
         cdef uint64_t position = self.header.cursors[sink]
         return self._count_spans(sink, &position, self.header.head) > 0
 
@@ -285,14 +295,14 @@ cdef class Ring:
         self.unlock_sinks()
 
     def disown(self):
-        """Another process will deliver the rest: a late answer must no longer be written into the spool."""
+        """Keeps late answers from being written into the spool, as another process will deliver the rest."""
         self.lock_sinks()
         for sink in range(<int>SINKS):
             self.readers[sink].is_written_off = True
         self.unlock_sinks()
 
     def seal(self):
-        """No record is taken after this."""
+        """Takes no record after this, and makes `tend` return."""
         otelprof_seal(&self.spool.map)
         self.stop_tending()
 

@@ -33,11 +33,11 @@ cdef dict TROUBLES = {
 
 
 class DamagedSpool(Exception):
-    pass
+    """The file is no spool, or its header cannot be right."""
 
 
 class NewerSpool(Exception):
-    pass
+    """A later release of otelprof wrote the spool."""
 
 
 def has_space_to_spare(folder, size_t size):
@@ -96,6 +96,7 @@ cdef class Spool:
         otelprof_blank(&self.map)
 
     cdef bytes blob_bytes(self, uint64_t ref):
+        """Returns a copy of a blob; None if there is none, or it is damaged."""
         cdef size_t size
         cdef const char* data = otelprof_blob(&self.map, ref, &size)
         return data[:size] if ref and data != NULL else None
@@ -146,13 +147,16 @@ cdef class Spool:
 
     @property
     def is_superseded(self):
+        """Whether its run has a successor."""
         return self.header.superseded != 0
 
     @property
     def flush_requests(self):
+        """How often other processes have asked its owner to flush."""
         return self.header.flush_requests
 
     def request_flush(self):
+        """Asks its owner to deliver what it has, at its next tick."""
         self.header.flush_requests += 1
 
     def supersede(self):

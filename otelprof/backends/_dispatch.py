@@ -24,6 +24,7 @@ class _Guarded:
         return bool(self._methods)
 
     def call(self, method: str, *arguments: object) -> Any:
+        """Calls a method, if the back end has it and is on."""
         if function := self._methods.get(method):
             try:
                 return function(*arguments)
@@ -33,29 +34,37 @@ class _Guarded:
         return None
 
     def announce_pause(self, is_paused: bool) -> None:
+        """Tells it that recording pauses or resumes."""
         self.is_paused = is_paused
         self.call("stop_profile" if is_paused else "start_profile")
 
     def switch_off(self) -> None:
+        """Makes every later call do nothing."""
         self._methods = {}
 
 
 class _Pushed:
+    """A range on a thread's stack, and the back ends that were told of it."""
+
     __slots__ = ("backends", "has_ended", "region")
 
     def __init__(self, region: Range, backends: tuple[_Guarded, ...]) -> None:
         self.region, self.backends, self.has_ended = region, backends, False
 
     def push(self) -> None:
+        """Pushes it in each back end."""
         for backend in self.backends:
             backend.call("push_range", self.region)
 
     def pop(self) -> None:
+        """Pops it in each, in the reverse order."""
         for backend in reversed(self.backends):
             backend.call("pop_range")
 
 
 class _Stack(threading.local):
+    """Each thread's pushed ranges, outermost first."""
+
     def __init__(self) -> None:
         self.pushed: list[_Pushed] = []
 
@@ -72,6 +81,7 @@ class Dispatcher:
         self._is_closed = False
 
     def apply(self, settings: Settings) -> None:
+        """Starts the back ends that are named for the first time, and tells each of a pause."""
         if self._is_closed:
             return
         for name in settings.backends:
@@ -85,10 +95,12 @@ class Dispatcher:
         self._recorder.observer = self if self._enabled else None
 
     def announce_pause(self, is_paused: bool) -> None:
+        """Tells each enabled back end that recording pauses or resumes."""
         for backend in self._enabled:
             backend.announce_pause(is_paused)
 
     def close(self) -> None:
+        """Finalizes every back end that was started, the latest first."""
         for backend in reversed(self._started.values()):
             if backend:
                 backend.call("finalize_profile")
@@ -101,6 +113,7 @@ class Dispatcher:
             backend.switch_off()
 
     def begin(self, region: ProfilingRegion, /) -> _Pushed | list[tuple[_Guarded, Any]]:
+        """Pushes a region, or starts a range if it may be suspended. Returns the token for `end`."""
         described = Range(region.name, region.group, *region._annotations or ())
         if region._may_suspend:
             return [(backend, backend.call("start_range", described)) for backend in self._enabled]
@@ -112,6 +125,7 @@ class Dispatcher:
         return pushed
 
     def end(self, _: ProfilingRegion, token: _Pushed | list[tuple[_Guarded, Any]], /) -> None:
+        """Ends what `begin` began."""
         if isinstance(token, list):
             for backend, range_token in reversed(token):
                 backend.call("end_range", range_token)
@@ -124,6 +138,7 @@ class Dispatcher:
         _pop_ended(stack)
 
     def counter(self, name: str, value: int | float, /) -> None:
+        """Passes a sample on."""
         for backend in self._enabled:
             backend.call("counter", name, value)
 

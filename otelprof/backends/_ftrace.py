@@ -19,6 +19,8 @@ _WITHOUT_SEPARATORS = {ord("|"): "¦", **dict.fromkeys(range(32), " ")}
 
 
 class FtraceMarkers(Backend):
+    """The back end that writes each range and counter to `trace_marker`."""
+
     def __init__(self, path: str | None) -> None:
         if sys.platform != "linux":
             raise BackendUnavailable(f"trace markers need Linux, and this is {sys.platform}; take it out of `backends`")

@@ -24,6 +24,8 @@ _started_in: dict[str, int] = {}
 
 @dataclass(eq=False)
 class _Open:
+    """A range that the tool has been told of: on its stack, or as a section."""
+
     name: bytes
     thread: int
     task: object  # None, unless other tasks may run before it ends

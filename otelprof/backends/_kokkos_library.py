@@ -14,6 +14,8 @@ _STARTED, _JOINED, _FINALIZED, _NOT_RELAYED = range(4)  # as in relay.c
 
 
 class ToolLibrary:
+    """A loaded tool. Raises BackendUnavailable if the path is none."""
+
     def __init__(self, path: str) -> None:
         self.is_relayed = False
         self._path, self._is_new = path, not _is_loaded(path)
@@ -49,10 +51,12 @@ class ToolLibrary:
             self._function("parse_args", c_int, POINTER(c_char_p))(len(arguments), self._argv)
 
     def finalize(self) -> None:
+        """Leaves the relay, which finalizes the tool once Kokkos has left too."""
         if self.is_relayed:
             self._relay.otelprof_relay_leave()
 
     def create_section(self, name: bytes) -> int:
+        """Returns the id of a new section."""
         section = c_uint32()
         self._create_section(name, ctypes.byref(section))
         return section.value

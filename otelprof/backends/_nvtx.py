@@ -18,6 +18,8 @@ _UINT32 = range(2**32)
 
 
 class Nvtx(Backend):
+    """The back end that passes ranges and counters to the `nvtx` package, in a domain of its own."""
+
     def __init__(self) -> None:
         try:
             import nvtx.colors

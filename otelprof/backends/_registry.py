@@ -37,6 +37,7 @@ def availability() -> dict[str, str | None]:
 
 
 def make(name: str, given: Settings) -> Backend:
+    """Makes the back end of this name, without starting it."""
     if name in _BUILT_IN:
         return _BUILT_IN[name](given)
     if entry_point := _entry_points().get(name):
@@ -46,6 +47,7 @@ def make(name: str, given: Settings) -> Backend:
 
 
 def explain(error: Exception) -> str:
+    """Returns the cause and the remedy for a back end's error."""
     if isinstance(error, BackendUnavailable):
         return str(error)
     if isinstance(error, ImportError):

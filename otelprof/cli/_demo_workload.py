@@ -32,10 +32,12 @@ def solve(size: int = 384, threads: int = 4, sweeps: int = 10) -> float:
 
 @ProfilingRegion
 def make_plate(size: int) -> Grid:
+    """Returns a cold plate with one hot edge."""
     return [[100.0] * size] + [[0.0] * size for _ in range(size - 1)]
 
 
 def relax(grid: Grid, first: int, last: int) -> Grid:
+    """Returns the rows from `first` up to `last`, after one sweep."""
     with ProfilingRegion("strip", attributes={"first_row": first, "rows": last - first}):
         with ProfilingRegion("halo"):
             rows = [list(row) for row in grid[first - 1 : last + 1]]
@@ -48,4 +50,5 @@ def relax(grid: Grid, first: int, last: int) -> Grid:
 
 @ProfilingRegion("residual")
 def largest_change(before: Grid, after: Grid) -> float:
+    """Returns the most by which any cell has changed."""
     return max(abs(new - old) for rows in zip(before, after, strict=True) for old, new in zip(*rows, strict=True))

@@ -34,6 +34,7 @@ Parent = Annotated[
 
 
 def parse_shifts(shifts: list[str] | None) -> dict[str, int]:
+    """Reads the values of --shift into nanoseconds by host."""
     from otelprof.offline._clocks import EVERY_HOST
     from otelprof.offline._text import parse_duration
 
@@ -55,6 +56,7 @@ def load(inputs: list[str] | str, **options: Any) -> "Trace":
 
 @contextmanager
 def progress_bars() -> Iterator["Progress"]:
+    """Yields what shows progress on standard error, if that is a terminal."""
     from otelprof.offline._model import no_progress
 
     if not sys.stderr.isatty():
@@ -75,16 +77,19 @@ def progress_bars() -> Iterator["Progress"]:
 
 
 def tell(message: str) -> None:
+    """Prints a line on standard error, with control characters escaped."""
     from otelprof.offline._text import printable
 
     print(printable(message), file=sys.stderr)
 
 
 def show_warnings(warnings: Iterable[str]) -> None:
+    """Prints each on standard error."""
     for warning in warnings:
         tell(f"otelprof: warning: {warning}")
 
 
 def show_result(text: str) -> None:
+    """Writes to standard output, escaping what its encoding lacks."""
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     sys.stdout.write(text)

@@ -1,3 +1,5 @@
+"""otelprof convert: merges traces into one file of any format."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 

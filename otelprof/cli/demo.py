@@ -1,3 +1,5 @@
+"""otelprof demo: a first trace, from a small solver."""
+
 import time
 from pathlib import Path
 from typing import Annotated

@@ -1,3 +1,5 @@
+"""otelprof diff: what got slower or faster between two traces."""
+
 import math
 from typing import TYPE_CHECKING, Annotated
 

@@ -11,6 +11,8 @@ _NO_SPANS = b"\x0a\x00"  # one empty ResourceSpans: some receivers refuse an emp
 
 
 class _Finding(NamedTuple):
+    """One row of the result."""
+
     works: bool | None  # None: not in use
     subject: str
     words: str

@@ -1,3 +1,5 @@
+"""otelprof report: where a trace's time went."""
+
 from typing import TYPE_CHECKING, Annotated
 
 import typer

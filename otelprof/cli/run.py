@@ -1,3 +1,5 @@
+"""otelprof run: starts a program as the child of a session, and passes on its signals and its exit status."""
+
 import os
 import resource
 import shutil

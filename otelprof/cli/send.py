@@ -1,3 +1,5 @@
+"""otelprof send: delivers stored spans to a collector."""
+
 from typing import TYPE_CHECKING, Annotated
 
 import typer

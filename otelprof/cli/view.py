@@ -1,3 +1,5 @@
+"""otelprof view: hands a trace to the Perfetto UI from a local server."""
+
 import os
 import signal
 import sys

@@ -99,11 +99,13 @@ cdef class Counters:
             descriptor.close()
 
     def set_counting(self, bint on):
+        """Starts or stops every group."""
         for index in range(self.group_count):
             if (leader := (<Descriptor>self.groups[index].leader).get()) >= 0:
                 set_counting(leader, on)
 
     def read(self):
+        """Returns a reading of all the groups, for `between`."""
         reading = PyBytes_FromStringAndSize(NULL, self.words * sizeof(uint64_t))
         self.read_into(<uint64_t*>PyBytes_AS_STRING(reading))
         return reading

@@ -46,6 +46,7 @@ def open_possible(plan: Plan) -> tuple[perf.Counters, Plan, dict[str, str]]:
 
 
 def open_switch_ring(pages: int) -> SwitchRing:
+    """Follows the calling thread's context switches, or raises PerfError with the cause and the remedy."""
     try:
         return SwitchRing(pages)
     except OSError as error:
@@ -58,6 +59,7 @@ def open_switch_ring(pages: int) -> SwitchRing:
 
 
 def why_unavailable(event: PerfEventDescriptor) -> str | None:
+    """Tries the event. Returns the cause and the remedy, or None if it can be counted."""
     try:
         _open_event(event, None, False).close()
     except OSError as error:
@@ -66,6 +68,7 @@ def why_unavailable(event: PerfEventDescriptor) -> str | None:
 
 
 def report_closed() -> None:
+    """Tells the user that the program closed the counters' descriptors."""
     _notices.report(
         "the program closed the descriptors of its perf counters, so what was measured around that time has no "
         "counts. They are opened again; to lose none, close descriptors before measuring starts"

@@ -18,6 +18,7 @@ class FtraceError(OtelprofError):
 
 
 def why_not_linux() -> str | None:
+    """Returns the cause for a message on any other system, and None on Linux."""
     if sys.platform == "linux":
         return None
     return f"perf counters and kernel events need Linux, and this is {sys.platform}"

@@ -93,12 +93,14 @@ def canonical_name(spelling: str) -> str:
 
 
 def find_event(name: str) -> PerfEventDescriptor | None:
+    """Returns the event with this canonical name or raw code, or None."""
     if raw := _RAW_CODE.fullmatch(name):
         return PerfEventDescriptor(RAW, int(raw[1], 16))
     return _table.get(name)
 
 
 def known_events() -> dict[str, PerfEventDescriptor]:
+    """Returns every event that has a name."""
     return dict(_table)
 
 

@@ -95,6 +95,7 @@ class Ftrace:
             raise
 
     def drain(self) -> None:
+        """Reads the kernel's buffers, and passes their events on in the order of time."""
         self._tracefs.check()
         until = time.monotonic_ns()
         records, missed = read_records(self._pipes, self._page_size, until, self._pages)
@@ -119,6 +120,7 @@ class Ftrace:
             ftrace_output.store(self._output, events, new_threads, max(self._cpus) + 1)
 
     def close(self) -> None:
+        """Stops tracing, reads the last events, and removes the instance."""
         try:
             self._tracefs.check()
             self._write("tracing_on", 0)

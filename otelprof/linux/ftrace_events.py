@@ -29,6 +29,8 @@ _IDLE_PRIORITY = 120
 
 
 class Event(NamedTuple):
+    """One decoded record. Its time is in nanoseconds since the epoch."""
+
     time: int
     cpu: int
     name: str
@@ -61,6 +63,7 @@ class Layout:
         self._struct = struct.Struct(codes)
 
     def decode(self, record: bytes) -> dict[str, Any]:
+        """Returns a record's fields by name."""
         fields = dict(zip(self._names, self._struct.unpack_from(record), strict=False))
         for name in self._inline_texts:
             fields[name] = _text(fields[name])
@@ -79,9 +82,11 @@ class Threads:
         self._unannounced: dict[int, int] = {}
 
     def add(self, thread: int, process: int) -> None:
+        """Notes a traced thread and its process."""
         self.process_of[thread] = self._unannounced[thread] = process
 
     def take_new(self) -> dict[int, int]:
+        """Returns the threads that were added since the last call, with their processes."""
         new, self._unannounced = self._unannounced, {}
         return new
 

@@ -9,6 +9,8 @@ from otelprof.linux.output import EVENTS_PER_FIELD, FTRACE, Output, packed_times
 
 
 def store(output: Output, events: Sequence[Event], new_threads: Mapping[int, int], cpu_count: int) -> None:
+    """Stores the new threads, and the events as a table for each kind."""
+
     def store_each(count: int, number: int, contents: list[bytes]) -> None:
         ftrace = Message().text(1, os.uname().machine).integer(2, cpu_count)
         for content in contents:
@@ -51,6 +53,7 @@ class SpanMaker:
         self._calls: dict[int, Event] = {}
 
     def add(self, event: Event) -> None:
+        """Takes the next event, and sends the spans that it ends."""
         fields = event.fields
         thread = fields["common_pid"]
         if event.name == "sched_switch":
@@ -78,6 +81,7 @@ class SpanMaker:
         self._calls.clear()
 
     def finish(self, time: int) -> None:
+        """Ends each thread's last state at this time."""
         for thread in list(self._states):
             self._enter(thread, None, time, {})
 

@@ -18,6 +18,8 @@ _UNMATCHED = "unmatched closing brace; remove it, or open the group with {"
 
 
 class _Token(NamedTuple):
+    """A name or a punctuation mark, and where it stands."""
+
     text: str  # empty at the end
     position: int
 
@@ -37,6 +39,7 @@ def plan_from(settings: Settings, default: str | None = None) -> Plan:
 
 
 def parse(text: str, auto_group: bool = False, max_size: int | None = None, *, setting: str = "events") -> Plan:
+    """Returns the plan for a list. Raises PerfEventsError, which names `setting` and points at the mistake."""
     if len(text) > MAX_LENGTH:
         raise PerfEventsError(f"{setting} must be at most {MAX_LENGTH} characters long, not {len(text)}; list fewer")
     parser = _Parser(text, setting)
@@ -51,6 +54,8 @@ def parse(text: str, auto_group: bool = False, max_size: int | None = None, *, s
 
 
 class _Parser:
+    """Reads the items of one list. `names` gathers the tokens that name events."""
+
     def __init__(self, text: str, setting: str) -> None:
         self.names: list[_Token] = []
         self._text = text
@@ -60,6 +65,7 @@ class _Parser:
         self._take()
 
     def items(self) -> list[Item]:
+        """Reads the whole list."""
         if not self._next.text:
             self.fail("no events; name at least one, such as instructions")
         items = [self._item()]
@@ -73,6 +79,7 @@ class _Parser:
         return items
 
     def fail(self, problem: str, token: _Token | None = None) -> NoReturn:
+        """Raises PerfEventsError, pointing at the token or else at the next one."""
         position = (token or self._next).position
         start = max(0, position - _SHOWN_EACH_SIDE)
         shown = "".join(c if c.isprintable() else " " for c in self._text[start : position + _SHOWN_EACH_SIDE])

@@ -36,6 +36,8 @@ class _Trace:
 
 
 class Output:
+    """Records kernel events for the file and the network, and counts those that are lost."""
+
     def __init__(self, recorder: Recorder, resource: bytes, *, has_file: bool, has_network: bool) -> None:
         self.has_file = has_file
         self.has_network = has_network
@@ -47,6 +49,7 @@ class Output:
 
     @property
     def epoch_offset(self) -> int:
+        """What to add to the kernel's monotonic times."""
         return self._recorder.epoch_offset
 
     def store(self, count: int, kind: int, content: Message) -> None:
@@ -72,6 +75,7 @@ class Output:
         self._recorder.record_span(b"\x0a\x10" + trace.id + own + common, _SCOPE, False, True)
 
     def lose(self, count: int) -> None:
+        """Counts events as lost, and marks the gap in the trace."""
         self._lost += count
         now = time.monotonic_ns() + self.epoch_offset
         if self.has_file:
@@ -81,6 +85,7 @@ class Output:
             self.send("kernel events lost", os.getpid(), now, now, {"otelprof.lost": count})
 
     def report_losses(self) -> None:
+        """Tells the user how many were lost, if any."""
         if self._lost:
             _notices.report(
                 f"{self._lost} kernel events were lost: the kernel's buffer filled before it was read. Reading needs "
@@ -89,6 +94,7 @@ class Output:
 
 
 def packed_times(times: Sequence[int]) -> bytes:
+    """Encodes times as a packed list of fixed64."""
     return struct.pack(f"<{len(times)}Q", *times)
 
 

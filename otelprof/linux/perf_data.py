@@ -30,15 +30,19 @@ class TaskGroupMeasurements:
 
     @property
     def scaling_ratio(self) -> float:
+        """What the raw counts were multiplied by; 0 if the group never ran."""
         return self.time_enabled / self.time_running if self.time_running else 0.0
 
     @property
     def running_fraction(self) -> float:
+        """The share of the time in which the group was counting."""
         return self.time_running / self.time_enabled if self.time_enabled else 0.0
 
 
 @dataclass
 class _Measurement:
+    """The readings at a start, and at its stop once that has come."""
+
     counters: Counters
     first: bytes = b""
     last: bytes | None = None
@@ -75,6 +79,7 @@ class PerfData:
         self.startup()
 
     def name(self) -> str:
+        """Returns "PerfData"."""
         return "PerfData"
 
     def startup(self) -> None:
@@ -82,6 +87,7 @@ class PerfData:
         self._counters()
 
     def start_task_measurement(self) -> None:
+        """Starts a measurement on the calling thread, inside any that is running."""
         thread = self._thread
         measurement = thread.latest = _Measurement(self._counters())
         if not self._is_counting(measurement.counters):
@@ -123,6 +129,7 @@ class PerfData:
         return known_events() | self._plan.events
 
     def get_event_groups(self) -> list[PerfEventGroupInfo]:
+        """Returns the groups in which the events are counted."""
         return [replace(group, event_names=list(group.event_names)) for group in self._plan.groups]
 
     def __enter__(self) -> "PerfData":

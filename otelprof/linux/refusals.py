@@ -8,6 +8,7 @@ from otelprof.linux.groups import PerfEventGroupInfo
 
 
 def describe(failures: dict[str, str]) -> str:
+    """Returns one message from each event's cause, with those that share a cause together."""
     by_cause: dict[str, list[str]] = {}
     for name, cause in failures.items():
         by_cause.setdefault(cause, []).append(name)
@@ -15,6 +16,7 @@ def describe(failures: dict[str, str]) -> str:
 
 
 def paranoia() -> int | None:
+    """Returns kernel.perf_event_paranoid, or None if it cannot be read."""
     try:
         return int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
     except (OSError, ValueError):
@@ -22,11 +24,13 @@ def paranoia() -> int | None:
 
 
 def too_many(group: PerfEventGroupInfo) -> str:
+    """Returns the cause and the remedy for a group that needs more counters than the CPU has."""
     remedy = "Lower perf_auto_group_max_size" if group.source == "auto" else "Split the group"
     return f"the {len(group.event_names)} events of group {group.group_name} do not fit on the CPU together. {remedy}"
 
 
 def explain(error: OSError, event: PerfEventDescriptor) -> str:
+    """Returns the cause and the remedy for an error of perf_event_open."""
     cause, remedy = _cause_and_remedy(error, event)
     return f"{cause} ({errno.errorcode.get(error.errno or 0, error.errno)}). {remedy}"
 

@@ -12,6 +12,8 @@ ATTRIBUTES = ("sched.blocked_ns", "sched.preempted_ns", "sched.switches")
 
 
 class _Thread(NamedTuple):
+    """The thread that a ring follows."""
+
     id: int
     name: str
 
@@ -32,6 +34,7 @@ class Switches:
         return probe
 
     def drain(self) -> None:
+        """Passes on each thread's intervals off the CPU, and forgets the threads that have ended."""
         for ring, thread in self._threads.copy().items():
             if ring.closed:
                 self._threads.pop(ring, None)
@@ -42,6 +45,7 @@ class Switches:
                 self._output.lose(lost)
 
     def close(self) -> None:
+        """Stops following, and passes on the last intervals."""
         for ring in list(self._threads):
             ring.close()
         self.drain()

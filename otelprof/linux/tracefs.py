@@ -82,6 +82,7 @@ class Tracefs:
         return removed
 
     def close(self) -> None:
+        """Removes the instance, and closes the descriptors."""
         while len(self._held) > 2:  # the kernel does not remove an instance that has open files
             self._held.pop().close()
         with contextlib.suppress(OSError):  # it was never made, or is left to the keeper
@@ -95,6 +96,7 @@ class Tracefs:
 
 
 def explain(error: OSError) -> FtraceError:
+    """Returns the error to raise for a failure in tracefs, with its remedy."""
     if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         return FtraceError(f"this user may not use tracefs ({error.strerror}). {_NEEDS_ROOT}")
     what = Path(error.filename).name if error.filename else "tracefs"

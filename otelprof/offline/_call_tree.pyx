@@ -9,6 +9,8 @@ from otelprof.offline._span_table cimport FAILED, MEASURED, NO_ROW, UNFINISHED, 
 
 
 cdef class PathTotals:
+    """The sums over the calls of one path. `parent` is a place among the paths, and `name` among the names."""
+
     cdef readonly int32_t parent
     cdef readonly int32_t name
     cdef readonly int64_t calls
@@ -123,5 +125,6 @@ cdef int compare(const void *one, const void *other) noexcept nogil:
 
 
 def sort(int64_t[::1] values not None):
+    """Sorts an array of 64-bit integers in place."""
     if len(values):
         qsort(&values[0], len(values), sizeof(int64_t), compare)

@@ -13,6 +13,7 @@ EVERY_HOST = "*"
 
 
 def shift_clocks(trace: Trace, shifts: Mapping[str, int]) -> None:
+    """Moves each host's times by its shift, and notes that in its resources."""
     clocks = {_clock(resource) for resource in trace._resources}
     if unknown := sorted(set(shifts) - clocks - {EVERY_HOST}):
         raise TraceError(f"cannot shift {unknown[0]!r}: the hosts in this trace are {', '.join(sorted(clocks))}")
@@ -36,7 +37,7 @@ def shift_clocks(trace: Trace, shifts: Mapping[str, int]) -> None:
 
 
 def report_skew(trace: Trace) -> None:
-    """A child cannot start before its parent. Where one on another host seems to, the two clocks disagree."""
+    """Warns where a child starts before its parent on another host, which means that the clocks disagree."""
     leads: dict[tuple[str, str], tuple[int, int]] = {}
     for (parent, child), (count, lead) in _span_graph.find_early_children(trace._table).items():
         pair = _clock(trace._origins[parent].resource), _clock(trace._origins[child].resource)

@@ -7,6 +7,7 @@ from otelprof.offline._spans import Event, Link, Resource, Scope, Span
 
 
 def decode_span(message: bytes) -> Span:
+    """Reads a Span message."""
     found = Fields(message)
     status = Fields(found.data(15))
     return Span(
@@ -31,6 +32,7 @@ def decode_span(message: bytes) -> Span:
 
 
 def encode_span(span: Span) -> bytes:
+    """Returns a Span message."""
     message = Message().data(1, span.trace_id).data(2, span.span_id).text(3, span.trace_state)
     message.data(4, span.parent_id).text(5, span.name).integer(6, span.kind)
     message.fixed64(7, span.start_ns).fixed64(8, span.end_ns).attributes(9, span.attributes)
@@ -62,6 +64,7 @@ def _decode_event(message: bytes) -> Event:
 
 
 def encode_event(event: Event) -> bytes:
+    """Returns a Span.Event message."""
     message = Message().fixed64(1, event.time_ns).text(2, event.name).attributes(3, event.attributes)
     return message.integer(4, event.dropped_attributes).encode()
 
@@ -77,12 +80,13 @@ def _encode_link(link: Link) -> bytes:
 
 
 def decode_resource(resource_spans: bytes) -> Resource:
+    """Reads the resource of a ResourceSpans."""
     found = Fields(resource_spans)
     return Resource(Fields(found.data(1)).attributes(1), found.text(3))
 
 
 def encode_resource(resource: Resource) -> bytes:
-    """As a ResourceSpans with no spans."""
+    """Returns a ResourceSpans with no spans."""
     return starting_with(resource).text(3, resource.schema_url).encode()
 
 
@@ -92,12 +96,13 @@ def starting_with(resource: Resource) -> Message:
 
 
 def decode_scope(scope_spans: bytes) -> Scope:
+    """Reads the scope of a ScopeSpans."""
     found = Fields(scope_spans)
     library = Fields(found.data(1))
     return Scope(library.text(1), library.text(2), library.attributes(3), found.text(3))
 
 
 def encode_scope(scope: Scope) -> bytes:
-    """As a ScopeSpans with no spans."""
+    """Returns a ScopeSpans with no spans."""
     library = Message().text(1, scope.name).text(2, scope.version).attributes(3, scope.attributes)
     return Message().data(1, library.encode()).text(3, scope.schema_url).encode()

@@ -37,6 +37,7 @@ class Filter:
 
 
 def apply_filter(trace: Trace, keep: Filter) -> None:
+    """Removes from the trace the spans, instants, samples and losses that do not pass."""
     beginning = trace.extent_ns[0]
     start, end = _moment(keep.start, beginning, -MAX_TIME_NS), _moment(keep.end, beginning, MAX_TIME_NS)
     if end < start:

@@ -15,6 +15,7 @@ STANDARD_INPUT = Path("-")
 
 
 def as_list(inputs: Inputs) -> list[PathLike]:
+    """Returns one input or several as a list."""
     return [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
 
 

@@ -11,6 +11,8 @@ from otelprof._spool.wire cimport buffer_free, buffer_init, extend
 
 
 cdef class Lanes:
+    """The lane of each span of a resolved table, and the flows between lanes. It can be walked once."""
+
     def __cinit__(self, SpanTable table not None, const int32_t[::1] track_of_thread, int32_t track_count):
         cdef Row *rows = table.rows
         cdef Link *links = <Link *>table.links.data
@@ -111,6 +113,7 @@ cdef class Lanes:
         return True
 
     def steps(self):
+        """Yields the row, whether it begins, its lane, start and end, whether it is under its parent, and flows."""
         cdef Step step
         cdef Row *row
         cdef int32_t arrow

@@ -26,7 +26,7 @@ Progress = Callable[[str, int, int | None], None]
 
 
 def no_progress(stage: str, done: int, total: int | None) -> None:
-    pass
+    """A Progress that shows nothing."""
 
 
 class TraceError(OtelprofError):
@@ -34,6 +34,8 @@ class TraceError(OtelprofError):
 
 
 class Origin(NamedTuple):
+    """The process and the library that a span came from."""
+
     resource: Resource
     scope: Scope
 
@@ -116,6 +118,7 @@ class Trace:
 
     @property
     def counters(self) -> list[Counter]:
+        """Each counter of each process, with its samples."""
         return list(self._counters.values())
 
     @property
@@ -173,11 +176,13 @@ class Trace:
 
 
 def describe_loss(count: int, item: str, reason: str, sink: str) -> str:
+    """Returns a loss in words, such as "3 spans lost (buffer_full, otlp sink)"."""
     noun = item.removesuffix("s") if count == 1 else item
     return f"{count:,} {noun.replace('_', ' ')} lost ({reason}, {sink} sink)"
 
 
 def checked_time(time_ns: int) -> int:
+    """Returns the time, or raises ValueError if differences of such times could overflow."""
     if abs(time_ns) > MAX_TIME_NS:
         raise ValueError("a timestamp lies after the year 2116")
     return time_ns

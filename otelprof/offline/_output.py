@@ -26,6 +26,7 @@ def check_output(output: PathLike) -> str:
 
 @contextmanager
 def replacing(output: PathLike, inputs: Iterable[Path]) -> Iterator[BinaryIO]:
+    """Yields a file that takes the output's place when it is whole. An input is never overwritten."""
     path = Path(output)
     try:
         if path.exists() and any(file.exists() and file.samefile(path) for file in inputs):

@@ -15,6 +15,8 @@ _YEAR_2000_NS = 946_684_800 * 10**9
 
 @dataclass
 class Delivery:
+    """What became of the spans that `send` was given."""
+
     sent: int
     lost: dict[str, int]  # by reason
     trouble: str | None  # the cause of the latest loss, with its remedy

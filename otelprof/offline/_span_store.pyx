@@ -12,6 +12,8 @@ cdef size_t TAIL_LIMIT = 32 << 20
 
 
 cdef class SpanStore:
+    """Records that are only ever appended, and are read by their offset and size."""
+
     def __cinit__(self):
         buffer_init(&self.tail)
         buffer_init(&self.straddling)

@@ -19,6 +19,8 @@ MAX_TIME_NS = MAX_TIME
 
 
 cdef class SpanTable:
+    """The rows, with the `names` and `threads` that they refer to by number."""
+
     def __cinit__(self):
         buffer_init(&self.row_memory)
         buffer_init(&self.origin_of_thread)
@@ -38,6 +40,7 @@ cdef class SpanTable:
         return self.count
 
     def add(self, bytes span not None, uint32_t origin):
+        """Adds an encoded span, and returns its row. Raises ValueError if it is malformed."""
         return self.append(view_of(span), origin)
 
     def add_batch(self, bytes resource_spans not None, find_origin):
@@ -142,17 +145,21 @@ cdef class SpanTable:
         return 0
 
     def encoded(self, int32_t row):
+        """Returns a row's encoded span, with any new parent and shift."""
         cdef View span
         self.fetch(row, &span)
         return to_bytes(span)
 
     def origin_of(self, int32_t row):
+        """Returns the number of a row's resource and scope."""
         return self.origin(checked_row(self, row))
 
     def name_of(self, int32_t row):
+        """Returns a row's name."""
         return self.names[self.rows[checked_row(self, row)].name]
 
     def times_of(self, int32_t row):
+        """Returns a row's start and end."""
         return self.rows[checked_row(self, row)].start, self.rows[row].end
 
     def replace(self, int32_t row, bytes span not None):
@@ -174,6 +181,7 @@ cdef class SpanTable:
             self.rows[child].flags |= REPARENTED
 
     def shift(self, list by_origin not None):
+        """Moves each origin's spans by its number of nanoseconds."""
         cdef int32_t index
         self.shifts = [was + more for was, more in zip(self.shifts or [0] * len(by_origin), by_origin)]
         for index in range(self.count):
@@ -181,6 +189,7 @@ cdef class SpanTable:
             self.rows[index].end = checked_time(by_origin[self.origin(index)] + self.rows[index].end)
 
     def extent(self):
+        """Returns the earliest start and the latest end, or nothing if there are no rows."""
         cdef int64_t first = INT64_MAX, last = INT64_MIN
         cdef int32_t index
         for index in range(self.count):
@@ -188,6 +197,7 @@ cdef class SpanTable:
         return (first, last) if self.count else ()
 
     def threads_in_use(self):
+        """Returns the numbers of the threads that have rows."""
         cdef int32_t index
         cdef bytearray used = bytearray(len(self.threads))
         for index in range(self.count):
@@ -195,6 +205,7 @@ cdef class SpanTable:
         return [number for number, flag in enumerate(used) if flag]
 
     def rows_by_thread(self):
+        """Returns an array of rows for each of `threads`."""
         cdef int32_t index
         rows = [array("i") for _ in self.threads]
         for index in range(self.count):
@@ -216,13 +227,16 @@ cdef class SpanTable:
         return other
 
     def summary_rows(self):
+        """Returns the rows that only sum up others."""
         cdef int32_t index
         return [index for index in range(self.count) if self.rows[index].flags & SUMMARY]
 
     def count_unfinished(self):
+        """Returns how many spans were open when their recording ended."""
         return count_flagged(self, UNFINISHED)
 
     def count_reversed(self):
+        """Returns how many were given an end before their start."""
         return count_flagged(self, REVERSED)
 
     cdef object by_start(self):

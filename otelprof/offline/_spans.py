@@ -11,6 +11,8 @@ STATUS_CODES = ("UNSET", "OK", "ERROR")
 
 @dataclass(slots=True)
 class Event:
+    """Something that happened at one moment."""
+
     name: str
     time_ns: int
     attributes: Attributes = field(default_factory=dict)
@@ -19,6 +21,8 @@ class Event:
 
 @dataclass(slots=True)
 class Link:
+    """A span's reference to another that is not its parent."""
+
     trace_id: bytes
     span_id: bytes
     attributes: Attributes = field(default_factory=dict)
@@ -29,7 +33,7 @@ class Link:
 
 @dataclass(slots=True)
 class Span:
-    """`kind` and `status_code` are OTLP's numbers. A root's `parent_id` is empty."""
+    """One span. `kind` and `status_code` are OTLP's numbers. A root's `parent_id` is empty."""
 
     name: str
     trace_id: bytes
@@ -59,14 +63,17 @@ class Resource:
 
     @property
     def service(self) -> str:
+        """`service.name`, or "unknown_service"."""
         return str(self.attributes.get("service.name") or "unknown_service")
 
     @property
     def host(self) -> str:
+        """`host.name`, or ""."""
         return str(self.attributes.get("host.name") or "")
 
     @property
     def rank(self) -> int | None:
+        """The process's rank in a parallel job, or None."""
         rank = self.attributes.get("otelprof.rank")
         return rank if type(rank) is int else None
 

@@ -8,6 +8,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circula
 
 
 def compact(value: object) -> str:
+    """Returns JSON with no spaces. Bytes are written in hex."""
     try:
         return _encode(value)
     except ValueError:

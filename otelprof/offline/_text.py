@@ -17,6 +17,7 @@ def parse_duration(text: str) -> int:
 
 
 def duration(ns: float) -> str:
+    """Returns nanoseconds to three digits, in a unit that suits them."""
     for unit in ("s", "ms", "us"):
         if abs(ns) >= 0.9995 * NS_IN[unit]:
             value = ns / NS_IN[unit]
@@ -25,6 +26,7 @@ def duration(ns: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """Returns a count with its noun, such as "1,200 spans"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

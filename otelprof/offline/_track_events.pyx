@@ -58,6 +58,8 @@ cdef tuple KINDS = tuple([kind.encode() for kind in _spans.KINDS])
 
 
 cdef class TrackEvents:
+    """One sequence of packets, which wait until they are taken. Times are counted from `origin`."""
+
     cdef Buffer out
     cdef Buffer fresh_names
     cdef dict event_names
@@ -83,6 +85,7 @@ cdef class TrackEvents:
         return self.out.size
 
     def take(self):
+        """Returns the packets that are waiting, and forgets them."""
         check_memory(&self.out)
         check_memory(&self.fresh_names)
         packets = self.out.data[:self.out.size]
@@ -90,13 +93,15 @@ cdef class TrackEvents:
         return packets
 
     def add_packet(self, bytes packet not None):
+        """Adds an encoded TracePacket."""
         put_view(&self.out, 1, view_of(packet))
 
     def add_instant(self, uint64_t track, bytes event not None):
-        """Takes an encoded OTLP Event."""
+        """Adds an instant, from an encoded OTLP Event."""
         self.put_instant(track, view_of(event))
 
     def add_sample(self, uint64_t track, int64_t time, value):
+        """Adds a counter's sample."""
         cdef double real
         cdef uint64_t bits
         self.begin_event(COUNTER, track, time)

@@ -48,6 +48,7 @@ class FileSpanExporter(SpanExporter):
             raise TraceError(f"cannot write {self._log}: {error.strerror}") from error
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        """Appends the spans to the .otlp file."""
         if self._closing.locked():
             return SpanExportResult.FAILURE
         groups: dict[tuple[int, InstrumentationScope | None], tuple[SdkResource, list[bytes]]] = {}
@@ -63,9 +64,11 @@ class FileSpanExporter(SpanExporter):
         return SpanExportResult.SUCCESS
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Returns True, since nothing is held back."""
         return True
 
     def shutdown(self) -> None:
+        """Takes no more spans and, in the process that made it, converts the file if need be."""
         if not self._closing.acquire(blocking=False) or os.getpid() != self._owner or self._log == self._output:
             return
         try:

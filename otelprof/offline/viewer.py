@@ -29,6 +29,7 @@ class Viewer:
         self._server = server
 
     def serve_forever(self) -> None:
+        """Answers requests until `shutdown`."""
         self._server.serve_forever()
 
     def shutdown(self) -> None:
@@ -37,7 +38,7 @@ class Viewer:
 
 
 class _Server(ThreadingHTTPServer):
-    """The path is secret, as a cluster's nodes are shared."""
+    """Serves the page and the trace under a secret path, as a cluster's nodes are shared."""
 
     def __init__(self, file: Path, title: str, port: int, ui: str) -> None:
         try:
@@ -50,6 +51,8 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers for the page and the trace, and logs nothing."""
+
     server: _Server
 
     def do_GET(self) -> None:

@@ -19,6 +19,7 @@ def open_span_sink(endpoint: str | None) -> SpanSink:
 
 
 def open_transport(config: OtlpConfig) -> Transport:
+    """Returns the transport for the configured protocol, and loads only that one's library."""
     if config.protocol == "grpc":
         from otelprof._export.otlp.over_grpc import GrpcTransport
 

@@ -44,11 +44,12 @@ class OtlpConfig:
 
     @property
     def display_url(self) -> str:
+        """The URL without its credentials and query, for messages."""
         return _without_secrets(self.url)
 
 
 def resolve_config(signal: Signal, endpoint: str | None) -> OtlpConfig:
-    """`endpoint` is a base URL that beats the variables."""
+    """Reads one signal's variables. `endpoint` is a base URL that beats them."""
     protocol = _protocol(signal)
     url = _grpc_url(signal, endpoint) if protocol == "grpc" else _http_url(signal, endpoint)
     if _has_http_scheme(url):
@@ -78,6 +79,7 @@ def resolve_config(signal: Signal, endpoint: str | None) -> OtlpConfig:
 
 
 def spans_wanted() -> bool:
+    """Returns whether OTEL_TRACES_EXPORTER lets spans be sent, and warns if it names only other exporters."""
     exporters = {name.strip() for name in os.environ.get("OTEL_TRACES_EXPORTER", "").lower().split(",")} - {""}
     if exporters and not any(name == "none" or name.startswith("otlp") for name in exporters):
         _notices.warn(
@@ -144,7 +146,7 @@ def _checked_url(text: str) -> str:
 
 
 def _with_scheme(signal: Signal, text: str) -> str:
-    """The default would send the spans to another collector than the one that was meant."""
+    """Gives a bare host:port a scheme. Falling back to the default would send the spans to another collector."""
     if not (found := re.match(_HOST_AND_PORT, text)):
         return _checked_url(text)
     # Headers may hold credentials, so only this machine is spoken to in the clear.
@@ -184,7 +186,7 @@ def _without_secrets(url: str) -> str:
 
 
 def _headers(signal: Signal, valid_name: str) -> dict[str, str]:
-    """Not the SDK's parser, which logs a malformed entry in full."""
+    """Parses the headers. The SDK's parser is not used, since it logs a malformed entry in full."""
     variable = variable_for(signal, "HEADERS")
     headers = {}
     for position, entry in enumerate(os.environ.get(variable, "").split(","), 1):

@@ -46,15 +46,19 @@ class _Stack:
         self._items: list[object] = []
 
     def put(self, item: object, block: bool = False) -> None:
+        """Keeps an idle connection."""
         self._items.append(item)
 
     def get(self, block: bool = False, timeout: float | None = None) -> object:
+        """Returns the latest idle connection, or raises `queue.Empty`."""
         if not self._items:
             raise queue.Empty
         return self._items.pop()
 
 
 class _Connection(HTTPConnection):
+    """An HTTP connection on one of our sockets."""
+
     _socket: Socket  # under `sock`, which may be one or two layers of TLS
 
     def _new_conn(self) -> Any:

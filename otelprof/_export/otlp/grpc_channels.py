@@ -16,6 +16,7 @@ _is_abandoned = False
 
 
 def open_channel(make: Callable[[], grpc.Channel]) -> grpc.Channel:
+    """Calls `make`, with a witness opened just before it."""
     witness, other_end = os.pipe()
     status = os.fstat(witness)
     posix.close(other_end)
@@ -29,6 +30,7 @@ def open_channel(make: Callable[[], grpc.Channel]) -> grpc.Channel:
 
 
 def close_channel(channel: grpc.Channel) -> None:
+    """Closes the channel and its witness, unless gRPC may no longer be called."""
     if are_intact():
         channel.close()
         _close_witness(*_witnesses.pop(channel))

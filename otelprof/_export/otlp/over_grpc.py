@@ -50,6 +50,8 @@ _USE_HTTP = "close descriptors before the session starts, or set OTEL_EXPORTER_O
 
 
 class GrpcTransport:
+    """A Transport over one gRPC channel, which it opens at the first request."""
+
     def __init__(self, config: OtlpConfig) -> None:
         self._config = config
         self._metadata = tuple(
@@ -58,6 +60,7 @@ class GrpcTransport:
         self._channel: grpc.Channel | None = None
 
     def send(self, request: bytes, timeout: float) -> Answer:
+        """Makes one Export call. A fork waits for it, or cancels it."""
         give_up_at = time.monotonic() + timeout
         with gate.passing(cancel=self._disconnect), instrumentation_suppressed():
             if not grpc_channels.are_intact():
@@ -75,6 +78,7 @@ class GrpcTransport:
         return Answer(Verdict.ACCEPTED, body=body)
 
     def close(self) -> None:
+        """Closes the channel."""
         with gate.passing(cancel=self._disconnect):
             self._disconnect()
 

@@ -33,6 +33,8 @@ _FAILURES = {
 
 
 class HttpTransport:
+    """A Transport that keeps one HTTP connection alive."""
+
     def __init__(self, config: OtlpConfig) -> None:
         self._config = config
         self._headers = {"content-type": _PROTOBUF, "user-agent": transport.USER_AGENT, **config.headers}
@@ -50,6 +52,7 @@ class HttpTransport:
             )
 
     def send(self, request: bytes, timeout: float) -> Answer:
+        """Posts one request, and judges the reply by its status."""
         unprepared = requests.Request("POST", self._config.url, self._headers, data=self._compress(request))
         try:
             prepared = unprepared.prepare()
@@ -62,6 +65,7 @@ class HttpTransport:
             return Answer(Verdict.RETRY, self._explain(error))
 
     def close(self) -> None:
+        """Closes the connection."""
         self._adapter.close()
 
     def _compress(self, request: bytes) -> bytes:

@@ -23,6 +23,8 @@ _jitter = random.SystemRandom()  # leaves the application's random sequence alon
 
 
 class Part(NamedTuple):
+    """An encoded request, or a piece of one that was too large."""
+
     request: bytes
     items: int  # spans or data points
 

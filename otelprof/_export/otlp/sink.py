@@ -27,9 +27,11 @@ class OtlpSpanSink:
 
     @property
     def trouble(self) -> str | None:
+        """Why the latest request failed; or that the present one has had no answer yet."""
         return self._sender.trouble or (self._slowness() if self._sender.is_sending else None)
 
     def deliver(self, batch: bytes, spans: int, deadline: Deadline) -> Mapping[str, int]:
+        """Sends the batch, in parts if it is too large. Returns how many spans were lost, by reason."""
         lost: Counter[str] = Counter()
         cause = None
         for count, answer in self._sender.send(Part(batch, spans), deadline) if spans else ():
@@ -44,6 +46,7 @@ class OtlpSpanSink:
         return dict(+lost)
 
     def close(self) -> None:
+        """Closes the connection."""
         self._sender.transport.close()
 
     def _partial_failure(self, body: bytes) -> tuple[int, str | None]:

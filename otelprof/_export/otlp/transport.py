@@ -26,6 +26,8 @@ _SHORTEST_SECRET = 4
 
 
 class Verdict(enum.Enum):
+    """What the outcome of an attempt means for the request."""
+
     ACCEPTED = enum.auto()
     RETRY = enum.auto()
     TOO_LARGE = enum.auto()
@@ -43,14 +45,18 @@ class Answer(NamedTuple):
     body: bytes = b""  # of an accepted request: an encoded Export*ServiceResponse
 
     def earliest_retry(self) -> float:
-        """On the monotonic clock, counted from now."""
+        """When the receiver allows the next try, on the monotonic clock."""
         return time.monotonic() + min(self.retry_after, _LONGEST_RETRY_AFTER)
 
 
 class Transport(Protocol):
-    def send(self, request: bytes, timeout: float) -> Answer: ...
+    """A connection to a receiver."""
 
-    def close(self) -> None: ...
+    def send(self, request: bytes, timeout: float) -> Answer:
+        """Tries once to deliver an encoded Export*ServiceRequest."""
+
+    def close(self) -> None:
+        """Closes the connection."""
 
 
 def describe(config: OtlpConfig, what: str, words: str, remedy: str) -> str:

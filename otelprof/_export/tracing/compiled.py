@@ -29,7 +29,7 @@ class OwnProcessor:
 
 
 class _CopiedAttributes(dict[str, Any], sdk_internals.AttributesInternals):
-    pass
+    """A snapshot's attributes, which processors may reach into as they would the SDK's."""
 
 
 class _LiveAttributes(MutableMapping[str, Any], sdk_internals.AttributesInternals):
@@ -54,10 +54,13 @@ class _LiveAttributes(MutableMapping[str, Any], sdk_internals.AttributesInternal
         return len(self._span.attributes)
 
     def copy(self) -> dict[str, Any]:
+        """Returns the attributes as a plain dict."""
         return dict(self._span.attributes)
 
 
 class _Span(compiled.LibrarySpan, sdk_internals.SpanInternals, sdk.Span):  # type: ignore[misc]
+    """A compiled span that is an instance of the SDK's Span."""
+
     group = None  # a region's is read-only; here the name is the program's to use
 
     @property
@@ -81,6 +84,8 @@ class _Span(compiled.LibrarySpan, sdk_internals.SpanInternals, sdk.Span):  # typ
 
 
 class _DroppedSpan(compiled.LibrarySpan, sdk_internals.SpanInternals, trace.NonRecordingSpan):
+    """A compiled span that the sampler dropped. It only carries a context."""
+
     group = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -96,6 +101,7 @@ class Tracer(compiled.Tracer, sdk.Tracer):
 
     @property
     def instrumentation_scope(self) -> InstrumentationScope:
+        """The scope of the SDK's tracer that this one stands for."""
         return sdk_internals.scope_of(self)
 
 
@@ -106,26 +112,32 @@ class SdkView:
         self._resource = resource
 
     def resource(self, span: Any) -> Resource:
+        """Returns the resource of the span's tracer; for a region, the session's."""
         return cast(Resource, span._tracer.resource) if isinstance(span, compiled.LibrarySpan) else self._resource()
 
     def scope(self, span: Any) -> InstrumentationScope:
+        """Returns the scope of the span's tracer; for a region, otelprof's own."""
         return sdk_internals.scope_of(span._tracer) if isinstance(span, compiled.LibrarySpan) else _OUR_SCOPE
 
     def events(self, encoded: bytes) -> tuple[sdk.Event, ...]:
+        """Decodes a span's events."""
         from otelprof._export.tracing import decoding  # protobuf is slow to load
 
         return decoding.decode_events(encoded)
 
     def links(self, encoded: bytes) -> tuple[trace.Link, ...]:
+        """Decodes a span's links."""
         from otelprof._export.tracing import decoding
 
         return decoding.decode_links(encoded)
 
     def to_json(self, span: Any, indent: int | None) -> str:
+        """Returns the span as the SDK's console exporter prints it."""
         return str(take_snapshot(span).to_json(indent))
 
 
 def take_snapshot(span: Any) -> Snapshot:
+    """Returns a ReadableSpan with what a compiled span holds now."""
     names = "name", "context", "parent", "resource", "events", "links", "kind", "status", "start_time", "end_time"
     snapshot = Snapshot(
         **{name: getattr(span, name) for name in names},

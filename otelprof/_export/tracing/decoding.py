@@ -18,16 +18,20 @@ _UNSET = Status()
 _SAMPLED = [TraceFlags(flags | TraceFlags.SAMPLED) for flags in range(256)]
 
 
-# The SDK's classes read these counts from its own containers; as plain attributes they can be set.
 class _Event(Event):
+    """An event whose count of dropped attributes can be set. The SDK's reads that from its own container."""
+
     dropped_attributes = 0
 
 
 class _Link(Link):
+    """The same for a link."""
+
     dropped_attributes = 0
 
 
 def decode_spans(batch: bytes) -> Iterator[ReadableSpan]:
+    """Yields the spans of an OTLP request, or of an `.otlp` file."""
     for group in TracesData.FromString(batch).resource_spans:
         resource = Resource(_attributes(group.resource.attributes), group.schema_url)
         for scoped in group.scope_spans:
@@ -38,11 +42,12 @@ def decode_spans(batch: bytes) -> Iterator[ReadableSpan]:
 
 
 def decode_events(fields: bytes) -> tuple[Event, ...]:
-    """`fields` are a Span's."""
+    """Returns the events among a Span's encoded fields."""
     return tuple(map(_event, Span.FromString(fields).events))
 
 
 def decode_links(fields: bytes) -> tuple[Link, ...]:
+    """Returns the links among a Span's encoded fields."""
     return tuple(map(_link, Span.FromString(fields).links))
 
 

@@ -21,7 +21,7 @@ _LARGEST = 2**31 - 1
 
 @contextmanager
 def _bad_variables_hidden() -> Iterator[dict[str, str]]:
-    """Empty ones too: the specification takes those as unset, the SDK as unlimited."""
+    """Unsets bad variables for a while, and empty ones, which the SDK would take as unlimited."""
     hidden = {name: os.environ.pop(name) for name in _VARIABLES if not _is_limit(os.environ.get(name, "0").strip())}
     try:
         yield hidden
@@ -38,6 +38,7 @@ with _bad_variables_hidden():
 
 
 def limits_from_environment() -> SpanLimits:
+    """Returns the limits that the variables set. A bad one warns, and gives the default."""
     with _bad_variables_hidden() as hidden:
         limits = SpanLimits()
     for name, text in hidden.items():

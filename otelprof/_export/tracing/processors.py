@@ -26,6 +26,7 @@ class Processors:
         self.watching_starts = tuple(each for each in self.all if not _does_nothing(each.on_start))
 
     def on_start(self, span: Any, parent_context: Context | None) -> None:
+        """Tells each processor that a span has started. One that raises is reported once."""
         for processor in self.watching_starts:
             try:
                 processor.on_start(span, parent_context=parent_context)
@@ -33,6 +34,7 @@ class Processors:
                 _report(processor, "on_start", error)
 
     def on_end(self, span: ReadableSpan) -> None:
+        """Hands each processor an ended span that does not go through the spool."""
         for processor in self.all:
             try:
                 processor.on_end(span)
@@ -53,11 +55,13 @@ class ProcessorSink:
 
     @property
     def trouble(self) -> str | None:
+        """Which processor has failed, or is still at work."""
         if self._trouble is None and (busy := self._busy):
             return _too_slow(busy)
         return self._trouble
 
     def deliver(self, batch: bytes, spans: int, deadline: Deadline) -> Mapping[str, int]:
+        """Decodes the batch and hands it to every processor. Returns how many spans were lost, by reason."""
         self._trouble = None
         decoded, failed, left = self._decode(batch), 0, spans
         with instrumentation_suppressed():
@@ -70,6 +74,7 @@ class ProcessorSink:
         return {reason: count for reason, count in (("processor_failed", failed), ("timeout", left)) if count > 0}
 
     def close(self) -> None:
+        """Shuts the processors down."""
         for processor in self._processors:
             try:
                 processor.shutdown()

@@ -16,7 +16,7 @@ from otelprof._export.tracing import compiled
 
 
 class _SystemIds(IdGenerator):
-    """The SDK's ids come from `random`, so they repeat in a seeded program and change its numbers."""
+    """Ids from the system. The SDK's come from `random`, so they repeat in a seeded program and change it."""
 
     _source = random.SystemRandom()
 
@@ -31,6 +31,8 @@ class _SystemIds(IdGenerator):
 
 
 class SharedProvider(WithoutDetectionAtFork, TracerProvider):
+    """The SDK's TracerProvider, but its tracers are compiled, and each session sets its rules anew."""
+
     def __init__(self, resource: Callable[[], Resource], sampler: Sampler, limits: SpanLimits) -> None:
         self._current_resource = resource
         self._limits = limits  # every tracer holds this very object
@@ -62,6 +64,7 @@ class SharedProvider(WithoutDetectionAtFork, TracerProvider):
         return (known or self._handed_out.setdefault(key, (compiled.Tracer(tracer, self._system_ids), scope)))[0]
 
     def reconfigure(self, resource: Callable[[], Resource], sampler: Sampler, limits: SpanLimits) -> None:
+        """Takes on a new session's rules, also in the tracers that are already out."""
         self._current_resource, self.sampler = resource, sampler
         vars(self._limits).update(vars(limits))
         self._update_tracers()

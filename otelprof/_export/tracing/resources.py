@@ -34,11 +34,12 @@ def build_resource(
 
 
 def after_fork(resource: Resource) -> Resource:
+    """Returns the resource with a forked child's own ids."""
     return resource.merge(service_instance()).merge(_this_process())
 
 
 def encode_resource(resource: Resource) -> bytes:
-    """Not by the exporter's encoder, which raises at a lone surrogate, as in a file name that is not UTF-8."""
+    """Encodes a Resource. The exporter's encoder raises at a lone surrogate, as in a non-UTF-8 file name."""
     return Message().attributes(1, resource.attributes).encode()
 
 
@@ -72,6 +73,7 @@ def _program_name() -> str:
 
 
 def without_placeholder_name(resource: Resource) -> Resource:
+    """Returns the resource without the `unknown_service` that the SDK puts in for want of a name."""
     attributes = dict(resource.attributes)
     if str(attributes.get("service.name")).partition(":")[0] in ("", "unknown_service"):
         del attributes["service.name"]

@@ -27,6 +27,8 @@ _BY_RATIO = {"traceidratio": TraceIdRatioBased, "parentbased_traceidratio": Pare
 
 
 class NativeRule(NamedTuple):
+    """A standard sampler, in the terms by which the compiled path decides."""
+
     ratio_bound: int | None  # on the trace id's low 64 bits; None keeps all
     follows_remote: bool
 
@@ -47,6 +49,7 @@ def native_rule(sampler: Sampler) -> NativeRule | None:
 
 
 def sampler_from_environment() -> Sampler:
+    """Returns the sampler that OTEL_TRACES_SAMPLER names. A bad value warns, and gives the default."""
     name = os.environ.get("OTEL_TRACES_SAMPLER", "").strip()
     argument = os.environ.get("OTEL_TRACES_SAMPLER_ARG", "").strip() or None
     if by_ratio := _BY_RATIO.get(name.lower()):

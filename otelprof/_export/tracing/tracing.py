@@ -56,20 +56,23 @@ class Tracing:
 
     @property
     def provider(self) -> TracerProvider:
+        """The application's provider if it has set one, even after the session began; else ours."""
         return _applications_provider() or self._provider
 
     def resource(self) -> Resource:
+        """Returns the resource, with this process's ids even after a fork."""
         if self._forks != forks.count():
             self._resource, self._forks = resources.after_fork(self._resource), forks.count()
         return self._resource
 
     def encoded_resource(self, instance_id: str | None) -> bytes:
-        """`instance_id` is the one that the process's native regions already have, if they do."""
+        """Encodes the resource. `instance_id` is the one that its native regions already have, if any."""
         if instance_id:
             self._resource = self.resource().merge(Resource({"service.instance.id": instance_id}))
         return resources.encode_resource(self.resource())
 
     def attach(self, recorder: "Recorder") -> None:
+        """Gives a recorder the sampler, the limits and the processors' `on_start`."""
         rule = native_rule(self._sampler)
         recorder.sampler, recorder.standard_sampler = (None, self._sampler) if rule else (self._sampler, None)
         use_resource(self.resource)
@@ -81,7 +84,7 @@ class Tracing:
         recorder.on_start = self.processors.on_start if self.processors.watching_starts else None
 
     def processor_sink(self) -> SpanSink | None:
-        """Closing it shuts the processors down, which takes as long as they like."""
+        """Returns the sink that feeds `span_processors=`, if any were given."""
         return ProcessorSink(self.processors.all) if self.processors.all else None
 
     def _choose_rules(self, theirs: TracerProvider | None) -> None:

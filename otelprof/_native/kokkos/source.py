@@ -35,19 +35,20 @@ class KokkosSource:
         self._variables.set(values)
 
     def switch_on(self) -> None:
-        """Called once native code can record."""
+        """Lets the tool record. Call it once native code has a spool."""
         if not self._is_on:
             self._is_on = True
             self._tool.otelprof_kokkos_switch(True)
 
     def close(self) -> None:
+        """Silences the tool, unless a parent's session named it, and puts the variables back."""
         if self._variables and not self._was_named:
             self._tool.otelprof_kokkos_switch(False)
         self._variables.restore()
 
 
 def open_source(settings: Settings) -> KokkosSource | None:
-    """None, after a warning, if Kokkos is to load another tool: it takes only one."""
+    """Returns the source; or None, after a warning, if Kokkos is to load another tool: it takes only one."""
     try:
         path = library_path("tool")
         taken = [variable for variable in VARIABLES if named_tool(variable) not in ("", path)]

@@ -5,4 +5,5 @@ from typing import Any
 
 
 def pre_find_module_path(api: Any) -> None:
+    """Has PyInstaller search the folder that holds this package."""
     api.search_dirs = [str(Path(__file__).parents[3])]

@@ -27,6 +27,8 @@ _FEWEST_ROWS = 3  # that a table keeps, however many processes there are
 
 
 class _Column(NamedTuple):
+    """A table's column."""
+
     title: str
     widest: int | None = None  # set for text, which goes to the left; numbers are never cut
 

@@ -18,6 +18,7 @@ _THOUSANDTHS = ["", *(f".{ns:03}" for ns in range(1, 1000))]  # a look-up is muc
 
 
 def write_chrome(trace: Trace, file: BinaryIO, complete_events: bool, progress: Progress) -> None:
+    """Writes the trace with X events, or with B and E unless `complete_events`."""
     first, last = trace.extent_ns
     origin = first if last > _LARGEST_EXACT_NS else origin_for_negative_times(trace)
     file.write(f'{{"otherData":{{"{ORIGIN_KEY}":"{origin}"}},"traceEvents":['.encode())
@@ -30,12 +31,15 @@ def write_chrome(trace: Trace, file: BinaryIO, complete_events: bool, progress: 
 
 
 class _ChromeEvents:
+    """Makes the JSON of each event, with times counted from `origin`."""
+
     def __init__(self, trace: Trace, origin: int) -> None:
         self._trace, self._origin = trace, origin
         self._timeline = Timeline(trace)
         self._threads: list[str] = []  # the pid and tid members of each lane
 
     def all(self, complete_events: bool, progress: Progress) -> Iterator[str]:
+        """Yields the names, the slices, the counters' samples and the instants."""
         yield from self._names()
         yield from self._slices(complete_events, progress)
         yield from self._samples()

@@ -38,6 +38,8 @@ _WIDE_FIELDS = ("prev_state", "id", "ret")  # the others have 32 bits
 
 
 class _Switch(NamedTuple):
+    """The time and the fields of one sched_switch."""
+
     time: int
     prev_comm: str
     prev_pid: int
@@ -68,6 +70,8 @@ def perfetto_packets(payloads: Iterable[bytes], process_id: Callable[[str, int],
 
 @dataclass
 class _Converter:
+    """Makes the packets. Switches are held back until all are known, so that their halves can be joined."""
+
     process_id: Callable[[str, int], int]
     tracks: dict[tuple[int, int], int] = field(default_factory=dict)
     first_cpus: dict[str, int] = field(default_factory=dict)  # each host's CPUs are numbered after the last one's
@@ -75,6 +79,7 @@ class _Converter:
     switches: dict[int, list[_Switch]] = field(default_factory=lambda: defaultdict(list))
 
     def convert(self, events: Fields) -> Iterator[bytes]:
+        """Yields the packets of one KernelEvents message, but for its switches."""
         resource = Fields(events.data(1)).attributes(1)
         host = resource.get("host.name", "")
         for thread in events.repeated(2):
@@ -83,6 +88,7 @@ class _Converter:
             yield from self._ftrace(Fields(ftrace), host)
 
     def finish(self) -> Iterator[bytes]:
+        """Yields the switches of each CPU."""
         for cpu, switches in self.switches.items():
             joined = _join_halves(sorted(switches))
             events = (_event("sched_switch", switch.time, switch.prev_pid, switch._asdict()) for switch in joined)

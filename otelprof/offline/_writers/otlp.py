@@ -20,6 +20,7 @@ _SAMPLES_IN_A_RECORD = 10_000
 
 
 def write_otlp(trace: Trace, file: BinaryIO, progress: Progress) -> None:
+    """Writes an .otlp file, with the counters, losses and kernel events."""
     check_fits_otlp(trace)
     file.write(trace_file.header())
     for origin, spans in chain.from_iterable(batches(trace, "Writing", progress)):
@@ -47,6 +48,7 @@ def write_otlp(trace: Trace, file: BinaryIO, progress: Progress) -> None:
 
 
 def check_fits_otlp(trace: Trace) -> None:
+    """Raises TraceError for negative times, and warns of the instants that OTLP has no place for."""
     if (first := trace.extent_ns[0]) < 0:
         raise TraceError(f"OTLP has no negative times, and this trace starts at {first:,} ns: add --shift +{-first}ns")
     if trace.instants:
@@ -69,7 +71,7 @@ def batches(trace: Trace, stage: str, progress: Progress) -> Iterator[list[tuple
 
 
 def encode_batch(origin: Origin, spans: Iterable[bytes]) -> bytes:
-    """Both a record of an .otlp file and an ExportTraceServiceRequest."""
+    """Returns the spans as a record of an .otlp file, which is an ExportTraceServiceRequest too."""
     members = Message()
     for span in spans:
         members.message(2, span)
@@ -78,6 +80,7 @@ def encode_batch(origin: Origin, spans: Iterable[bytes]) -> bytes:
 
 
 def sample_runs(counter: Counter) -> Iterator[Iterable[tuple[int, float]]]:
+    """Yields a counter's times and values, in parts that each suit one record."""
     for start in range(0, len(counter.values), _SAMPLES_IN_A_RECORD):
         run = slice(start, start + _SAMPLES_IN_A_RECORD)
         yield zip(counter.times_ns[run], counter.values[run], strict=True)

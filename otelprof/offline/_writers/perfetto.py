@@ -25,6 +25,7 @@ _APART_FROM_SYSTEM_CALLS = 9  # else a call that was left open would take a regi
 
 
 def write_perfetto(trace: Trace, file: BinaryIO, progress: Progress) -> None:
+    """Writes the trace as packets, deflated in runs."""
     origin = origin_for_negative_times(trace)
     events = TrackEvents(origin)
     for _ in _add_everything(trace, events, origin, progress):

@@ -16,6 +16,8 @@ _IDENTITY = ("host.name", "process.pid", "service.name", "service.instance.id", 
 
 @dataclass(eq=False)
 class Process:
+    """A process as the timeline shows it. Its pid is made up if the real one is missing or taken."""
+
     resource: Resource
     pid: int
     name: str
@@ -23,12 +25,16 @@ class Process:
 
 @dataclass
 class Track:
+    """A thread as the timeline shows it."""
+
     process: Process
     tid: int | None  # None for spans that name no thread
     name: str
 
 
 class Timeline:
+    """A trace laid out for a viewer: its processes, their tracks, and the lanes on those."""
+
     def __init__(self, trace: Trace) -> None:
         self.processes: list[Process] = []
         self.process_of: dict[Resource, Process] = {}
@@ -66,7 +72,7 @@ class Timeline:
         return self._pids[host, real_pid]
 
     def unique_id(self, wanted: object = None) -> int:
-        """Perfetto takes processes or threads with one id for the same, and 0 for the idle task."""
+        """Returns the wanted id, or another: Perfetto takes those with one id for the same, and 0 for idle."""
         found = wanted if type(wanted) is int and 0 < wanted < 2**31 else next(self._made_up)
         while found in self._taken:
             found = next(self._made_up)
@@ -103,6 +109,7 @@ class Timeline:
 
 
 def origin_for_negative_times(trace: Trace) -> int:
+    """Returns the time that a timeline's zero stands for, and warns if that is not 0."""
     origin = min(trace.extent_ns[0], 0)
     if origin:
         trace.warnings.append(f"Perfetto drops negative times, so its zero stands for {origin:,} ns")
