@@ -45,7 +45,7 @@ void put_string_attribute(Buffer *out, const char *key, const char *value) {
     size_t attribute = open_message(out, SPAN_ATTRIBUTES);
     put_bytes(out, KEY, key, strlen(key));
     size_t any = open_message(out, VALUE);
-    put_text_field(out, STRING_VALUE, value, MAX_NAME_BYTES);
+    put_text_field(out, ANY_STRING, value, MAX_NAME_BYTES);
     close_message(out, any);
     close_message(out, attribute);
 }
@@ -93,15 +93,15 @@ static void put_label(Buffer *out, const char *attribute) {
     size_t size, key_size;
     const char *key = content_of(content_of(attribute, &size), &key_size), *value = content_of(key + key_size, &size);
     const char *text = digits;
-    if (*value >> 3 == STRING_VALUE) {
+    if (*value >> 3 == ANY_STRING) {
         text = content_of(value, &size);
-    } else if (*value >> 3 == DOUBLE_VALUE) {
+    } else if (*value >> 3 == ANY_DOUBLE) {
         double number;
         memcpy(&number, value + 1, sizeof number);
         size = snprintf(digits, sizeof digits, "%.15g", number);
     } else {
         content_of(value, &size); /* a varint, as a length is */
-        size = *value >> 3 == BOOL_VALUE ? snprintf(digits, sizeof digits, size ? "true" : "false")
+        size = *value >> 3 == ANY_BOOL ? snprintf(digits, sizeof digits, size ? "true" : "false")
                                          : snprintf(digits, sizeof digits, "%zd", size);
     }
     if (size) {
@@ -148,9 +148,9 @@ static void add_attribute(Frame *frame, const Rules *rules, const char *key, uin
     put_text_field(out, KEY, key, MAX_NAME_BYTES);
     size_t value = open_message(out, VALUE);
     size_t longest = rules->max_value_length < MAX_RECORD_BYTES ? rules->max_value_length : MAX_RECORD_BYTES;
-    if (kind == STRING_VALUE)
+    if (kind == ANY_STRING)
         put_text_field(out, kind, text, longest);
-    else if (kind == DOUBLE_VALUE)
+    else if (kind == ANY_DOUBLE)
         put_fixed64(out, kind, bits);
     else
         put_varint(out, kind, bits);
@@ -182,21 +182,21 @@ static void set_attribute(const char *key, uint32_t kind, uint64_t bits, const c
 }
 
 void set_int(const char *key, int64_t value) {
-    set_attribute(key, INT_VALUE, value, NULL);
+    set_attribute(key, ANY_INT, value, NULL);
 }
 
 void set_double(const char *key, double value) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    set_attribute(key, DOUBLE_VALUE, bits, NULL);
+    set_attribute(key, ANY_DOUBLE, bits, NULL);
 }
 
 void set_bool(const char *key, int value) {
-    set_attribute(key, BOOL_VALUE, value != 0, NULL);
+    set_attribute(key, ANY_BOOL, value != 0, NULL);
 }
 
 void set_string(const char *key, const char *value) {
-    set_attribute(key, STRING_VALUE, 0, value);
+    set_attribute(key, ANY_STRING, 0, value);
 }
 
 void set_error(const char *message) {

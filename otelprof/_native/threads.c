@@ -79,7 +79,7 @@ static void describe(Thread *thread) {
         prctl(PR_GET_NAME, name);
 #endif
     buffer_init(&fields);
-    put_number_attribute(&fields, "thread.id", INT_VALUE, thread->id);
+    put_number_attribute(&fields, "thread.id", ANY_INT, thread->id);
     if (*name)
         put_string_attribute(&fields, "thread.name", name);
     memcpy(thread->fields, fields.data, thread->fields_size = fields.size);

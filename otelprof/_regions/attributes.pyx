@@ -16,9 +16,9 @@ from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from otelprof._spool.wire cimport (
-    DELIMITED, DOUBLE_VALUE, FIXED64, INT_VALUE, KEY, SPAN_ATTRIBUTES, SPAN_NAME, STRING_VALUE, VALUE, Buffer,
-    buffer_init, close_message, has_room, open_message, put_bytes, put_fixed64, put_varint, take_bytes, store_varint,
-    write_word,
+    ANY_ARRAY, ANY_BOOL, ANY_BYTES, ANY_DOUBLE, ANY_INT, ANY_MAP, ANY_STRING, DELIMITED, FIXED64, KEY, SPAN_ATTRIBUTES,
+    SPAN_NAME, VALUE, Buffer, buffer_init, close_message, has_room, open_message, put_bytes, put_fixed64, put_varint,
+    take_bytes, store_varint, write_word,
 )
 
 from otelprof import _notices
@@ -162,25 +162,25 @@ cdef void _put_value(Buffer* out, uint32_t field, value) noexcept:
     cdef double number
     cdef int overflow
     if type(value) is str:
-        put_text(out, 1, <str>value)
+        put_text(out, ANY_STRING, <str>value)
     elif type(value) is bool:
-        put_varint(out, 2, value is True)
+        put_varint(out, ANY_BOOL, value is True)
     elif type(value) is int:
-        put_varint(out, 3, <uint64_t>PyLong_AsLongLongAndOverflow(value, &overflow))
+        put_varint(out, ANY_INT, <uint64_t>PyLong_AsLongLongAndOverflow(value, &overflow))
     elif type(value) is float:
         number = value
-        put_fixed64(out, 4, (<uint64_t*>&number)[0])
+        put_fixed64(out, ANY_DOUBLE, (<uint64_t*>&number)[0])
     elif type(value) is tuple:
-        items = open_message(out, 5)
+        items = open_message(out, ANY_ARRAY)
         for item in <tuple>value:
             _put_value(out, 1, item)
         close_message(out, items)
     elif type(value) is dict:
-        items = open_message(out, 6)
+        items = open_message(out, ANY_MAP)
         put_attributes(out, 1, <dict>value)
         close_message(out, items)
     elif type(value) is bytes:
-        put_bytes(out, 7, <const char*><bytes>value, len(<bytes>value))
+        put_bytes(out, ANY_BYTES, <const char*><bytes>value, len(<bytes>value))
     close_message(out, start)
 
 
@@ -200,13 +200,13 @@ cdef inline bint _put_short_attribute(Buffer* out, uint32_t field, str key, valu
     cdef char* end
     memcpy(start + 4, PyUnicode_DATA(key), key_size)
     if type(value) is str:
-        any_value[0], any_value[1] = STRING_VALUE << 3 | DELIMITED, size
+        any_value[0], any_value[1] = ANY_STRING << 3 | DELIMITED, size
         end = <char*>memcpy(any_value + 2, PyUnicode_DATA(value), size) + size
     elif type(value) is int:
-        any_value[0] = INT_VALUE << 3
+        any_value[0] = ANY_INT << 3
         end = store_varint(any_value + 1, <uint64_t>PyLong_AsLongLongAndOverflow(value, &overflow))
     else:
-        number, any_value[0] = PyFloat_AS_DOUBLE(value), DOUBLE_VALUE << 3 | FIXED64
+        number, any_value[0] = PyFloat_AS_DOUBLE(value), ANY_DOUBLE << 3 | FIXED64
         end = write_word(any_value + 1, (<uint64_t*>&number)[0])
     start[0], start[1], start[2], start[3] = field << 3 | DELIMITED, end - start - 2, KEY << 3 | DELIMITED, key_size
     any_value[-2], any_value[-1] = VALUE << 3 | DELIMITED, end - any_value
@@ -219,8 +219,8 @@ cdef void put_attribute(Buffer* out, uint32_t field, str key, value) noexcept:
     if _put_short_attribute(out, field, key, value):
         return
     cdef size_t start = open_message(out, field)
-    put_text(out, 1, key)
-    _put_value(out, 2, value)
+    put_text(out, KEY, key)
+    _put_value(out, VALUE, value)
     close_message(out, start)
 
 

@@ -6,12 +6,12 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from otelprof._spool.wire cimport (
-    DELIMITED, Buffer, buffer_free, buffer_init, check_memory, close_message, open_message, put_bytes, put_count,
-    put_fixed32, put_fixed64, put_raw, put_varint, store_varint,
+    ANY_ARRAY, ANY_BOOL, ANY_BYTES, ANY_DOUBLE, ANY_INT, ANY_MAP, ANY_STRING, DELIMITED, Buffer, buffer_free,
+    buffer_init, check_memory, close_message, open_message, put_bytes, put_count, put_fixed32, put_fixed64, put_raw,
+    put_varint, store_varint,
 )
 from otelprof._spool.wire_reader cimport (
-    ANY_ARRAY, ANY_BOOL, ANY_BYTES, ANY_DOUBLE, ANY_INT, ANY_MAP, ANY_STRING, Field, View, check_depth, split_attribute,
-    take_field, take_varint, to_bytes, to_text, unwrap_value, view_of,
+    Field, View, check_depth, split_attribute, take_field, take_varint, to_bytes, to_text, unwrap_value, view_of,
 )
 
 cdef enum:

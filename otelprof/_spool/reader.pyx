@@ -15,7 +15,7 @@ from otelprof._spool.layout cimport (
 from otelprof._spool.ring cimport Ring
 from otelprof._spool.spool cimport Spool
 from otelprof._spool.wire cimport (
-    INT_VALUE, SPAN_NAME, Buffer, buffer_free, buffer_init, put_bytes, put_number_attribute, put_raw, put_unfinished,
+    ANY_INT, SPAN_NAME, Buffer, buffer_free, buffer_init, put_bytes, put_number_attribute, put_raw, put_unfinished,
     take_bytes,
 )
 
@@ -76,7 +76,7 @@ cdef bint _as_unfinished(Spool spool, Slot* slot, uint64_t end, Buffer* out) noe
     if not region.site:
         put_bytes(out, SPAN_NAME, slot.name, name_size)
     if thread_id:
-        put_number_attribute(out, "thread.id", INT_VALUE, thread_id)
+        put_number_attribute(out, "thread.id", ANY_INT, thread_id)
     put_unfinished(out)
     (<Record*>out.data).size = out.size
     return True

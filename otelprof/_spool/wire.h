@@ -19,7 +19,7 @@ enum { /* the field numbers of OTLP's Span */
     SPAN_STATUS, SPAN_FLAGS,
 };
 enum { KEY = 1, VALUE }; /* of a KeyValue */
-enum { STRING_VALUE = 1, BOOL_VALUE, INT_VALUE, DOUBLE_VALUE, ARRAY_VALUE }; /* of an AnyValue */
+enum { ANY_STRING = 1, ANY_BOOL, ANY_INT, ANY_DOUBLE, ANY_ARRAY, ANY_MAP, ANY_BYTES }; /* of an AnyValue */
 
 typedef struct Buffer {
     char *data;
@@ -149,7 +149,7 @@ static inline void put_number_attribute(Buffer *out, const char *key, uint32_t k
 }
 
 static inline void put_unfinished(Buffer *out) {
-    put_number_attribute(out, "otelprof.unfinished", BOOL_VALUE, 1);
+    put_number_attribute(out, "otelprof.unfinished", ANY_BOOL, 1);
 }
 
 #endif

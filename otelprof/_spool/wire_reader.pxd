@@ -7,15 +7,6 @@ from libc.string cimport memcmp, memcpy, strlen
 
 from otelprof._spool.wire cimport DELIMITED, FIXED32, FIXED64, VARINT
 
-cdef enum:  # field numbers of OTLP's AnyValue
-    ANY_STRING = 1
-    ANY_BOOL = 2
-    ANY_INT = 3
-    ANY_DOUBLE = 4
-    ANY_ARRAY = 5
-    ANY_MAP = 6
-    ANY_BYTES = 7
-
 cdef enum:
     MAX_DEPTH = 100  # of an attribute's arrays and maps
 

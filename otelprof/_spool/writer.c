@@ -153,7 +153,7 @@ static void put_reading(Buffer *out, const char *key, size_t key_size, uint64_t 
     memcpy(at, (char[]){SPAN_ATTRIBUTES << 3 | DELIMITED, size, KEY << 3 | DELIMITED, key_size}, 4);
     memcpy(at + 4, key, key_size);
     at += 4 + key_size;
-    memcpy(at, (char[]){VALUE << 3 | DELIMITED, value_size + 1, INT_VALUE << 3}, 3);
+    memcpy(at, (char[]){VALUE << 3 | DELIMITED, value_size + 1, ANY_INT << 3}, 3);
     out->size = store_varint(at + 3, value) - out->data;
 }
 
@@ -169,11 +169,11 @@ void otelprof_put_readings(Buffer *out, const char *names, const Readings *readi
         return;
     size_t attribute = open_message(out, SPAN_ATTRIBUTES);
     put_bytes(out, KEY, "perf.estimated", strlen("perf.estimated"));
-    size_t value = open_message(out, VALUE), array = open_message(out, ARRAY_VALUE);
+    size_t value = open_message(out, VALUE), array = open_message(out, ANY_ARRAY);
     for (name = names; estimated; estimated >>= 1, name = strchr(name, '\n') + 1) {
         if (estimated & 1) {
             size_t item = open_message(out, 1);
-            put_bytes(out, STRING_VALUE, name, strchr(name, '\n') - name);
+            put_bytes(out, ANY_STRING, name, strchr(name, '\n') - name);
             close_message(out, item);
         }
     }

@@ -6,12 +6,13 @@ from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN
 from libc.string cimport memcpy, memset
 
 from otelprof._spool.wire cimport (
-    FIXED64, SPAN_ATTRIBUTES, SPAN_END, SPAN_EVENTS, SPAN_ID, SPAN_LINKS, SPAN_NAME, SPAN_PARENT_ID, SPAN_START,
-    SPAN_STATUS, SPAN_TRACE_ID, buffer_free, buffer_init, check_memory, extend, put_bytes, put_raw,
+    ANY_ARRAY, ANY_INT, ANY_MAP, FIXED64, SPAN_ATTRIBUTES, SPAN_END, SPAN_EVENTS, SPAN_ID, SPAN_LINKS, SPAN_NAME,
+    SPAN_PARENT_ID, SPAN_START, SPAN_STATUS, SPAN_TRACE_ID, buffer_free, buffer_init, check_memory, extend, put_bytes,
+    put_raw,
 )
 from otelprof._spool.wire_reader cimport (
-    ANY_ARRAY, ANY_INT, ANY_MAP, Field, check_depth, equals, split_attribute, starts_with, take_field, to_bytes,
-    to_text, unwrap_value, view_at, view_of,
+    Field, check_depth, equals, split_attribute, starts_with, take_field, to_bytes, to_text, unwrap_value, view_at,
+    view_of,
 )
 
 cdef int64_t MAX_TIME = (1LL << 62) - 1  # so that no difference overflows

@@ -6,12 +6,12 @@ from libc.string cimport memcpy
 from otelprof.offline._lanes cimport Lanes, Step
 from otelprof.offline._span_table cimport NO_ROW, UNFINISHED, Row
 from otelprof._spool.wire cimport (
-    SPAN_ATTRIBUTES, SPAN_EVENTS, SPAN_KIND, SPAN_NAME, SPAN_STATUS, SPAN_TRACE_ID, Buffer, buffer_free, buffer_init,
-    check_memory, close_message, extend, open_message, put_bytes, put_fixed64, put_length, put_varint,
+    ANY_ARRAY, ANY_BOOL, ANY_BYTES, ANY_DOUBLE, ANY_INT, ANY_MAP, ANY_STRING, SPAN_ATTRIBUTES, SPAN_EVENTS, SPAN_KIND,
+    SPAN_NAME, SPAN_STATUS, SPAN_TRACE_ID, Buffer, buffer_free, buffer_init, check_memory, close_message, extend,
+    open_message, put_bytes, put_fixed64, put_length, put_varint,
 )
 from otelprof._spool.wire_reader cimport (
-    ANY_ARRAY, ANY_BOOL, ANY_BYTES, ANY_DOUBLE, ANY_INT, ANY_MAP, ANY_STRING, Field, View, content_field, equals,
-    literal, split_attribute, take_field, to_bytes, unwrap_value, view_at, view_of,
+    Field, View, content_field, equals, literal, split_attribute, take_field, to_bytes, unwrap_value, view_at, view_of,
 )
 
 from otelprof.offline import _spans
