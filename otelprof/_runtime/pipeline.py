@@ -17,6 +17,7 @@ from otelprof._regions.selection import Selection
 from otelprof._regions.span import end_open_regions, forget_discarded_spans
 from otelprof._run import clock, directory, native_spools
 from otelprof._run.delivery import Delivery
+from otelprof._run.departure import Departure
 from otelprof._run.member import Member
 from otelprof._run.plan import Plan
 from otelprof._run.sinks import Deadline, SpanSink
@@ -64,6 +65,7 @@ class Pipeline:
         self.member = Member(plan, resource, fed, undo, is_child=is_child, is_session=is_session)
         self.delivery = Delivery(self.member, sinks, undo)
         undo.callback(self.delivery.release, 0)
+        self._departure = Departure(self.member, self.delivery)
         self._resting = Resting(self.member, self.delivery, self.wakeup)
         self.recorder = Recorder(self.member.ring, self.member.plan.epoch_offset)
         self.recorder.pipeline = self
@@ -188,16 +190,16 @@ class Pipeline:
 
     def finish(self) -> None:
         """After `stop`: delivers what is left, or hands it over, and leaves the run."""
-        member, delivery = self.member, self.delivery
+        member, departure = self.member, self._departure
         deadline = Deadline(self._close_timeout * 0.95)  # the rest is for giving up
-        if not member.is_session and delivery.hand_over(deadline.remaining()):
+        if not member.is_session and departure.hand_over(deadline.remaining()):
             self.metrics.close(deadline, leader=False)
             return
         # Spans go first, so that the last metrics count their losses; but a dead collector must leave time for both.
         is_leader = member.try_to_lead()
-        delivery.finish(deadline.remaining() * 0.9)
+        departure.finish(deadline.remaining() * 0.9)
         self.metrics.stop_serving()  # once this process has left the run, its totals go stale
-        is_last = delivery.leave()
+        is_last = departure.leave()
         summary = results.Summary(member) if self.settings.report and member.is_session else None
         if is_last or (member.is_session and not (member.run and member.run.has_open_session())):
             results.finish(member.plan, member.run, is_last=is_last, summary=summary)

@@ -26,6 +26,7 @@ _LABEL = re.compile(r'([^=]+)=("(?:[^"\\]|\\.)*")[,}]')
 
 def write_json_lines(trace: Trace, file: BinaryIO, progress: Progress) -> None:
     """Writes the spans, and then the counters and losses as metrics."""
+
     def write(line: Json) -> None:
         file.write(compact(line).encode() + b"\n")
 
