@@ -208,6 +208,12 @@ def check_argument(name: str, value: object) -> Any:
     return _check(name, SETTINGS[name].metadata["rule"], value)
 
 
+def spool_dir_from_environment() -> str | None:
+    """Returns that one setting, for a reader of traces, which mistakes in the other variables do not concern."""
+    about = SETTINGS["spool_dir"].metadata
+    return found[0] if (found := _read_variable(about["rule"], *about["variables"])) else None
+
+
 def is_switched_off() -> bool:
     """Returns whether OTELPROF_ENABLE says off, as against being unset."""
     return as_boolean(os.environ.get("OTELPROF_ENABLE", "").strip()) is False

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
@@ -45,13 +46,19 @@ def parse_shifts(shifts: list[str] | None) -> dict[str, int]:
 def load(inputs: list[str] | str, **options: Any) -> "Trace":
     """`otelprof.offline.load`, with live programs' open regions, and a warning for what dead ones left in spools."""
     from otelprof import offline
-    from otelprof._runtime import recovery
-    from otelprof.settings import resolve
 
     trace = offline.load(inputs, open_regions=True, **options)
-    if incomplete := recovery.find_incomplete(trace.files, resolve().spool_dir):
-        trace.warnings.insert(0, f"{incomplete[0]} is incomplete, because its program died: run `otelprof recover`")
+    trace.warnings[:0] = recovery_warnings(trace.files)
     return trace
+
+
+def recovery_warnings(files: Iterable[Path]) -> list[str]:
+    """Returns a warning for the first file that lacks spans which a dead program left in its spools, if any does."""
+    from otelprof._runtime import recovery
+    from otelprof.settings import spool_dir_from_environment
+
+    incomplete = recovery.find_incomplete(files, spool_dir_from_environment())
+    return [f"{file} is incomplete, because its program died: run `otelprof recover`" for file in incomplete[:1]]
 
 
 @contextmanager

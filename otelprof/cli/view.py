@@ -26,13 +26,14 @@ def command(
     """
     import webbrowser
 
+    from otelprof.offline._inputs import find_files
     from otelprof.offline.viewer import open_viewer
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the converted copy is removed
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         with _traces.progress_bars() as progress:
             viewer = stack.enter_context(open_viewer(inputs, port=port, ui=ui, progress=progress))
-        _traces.show_warnings(viewer.warnings)
+        _traces.show_warnings([*_traces.recovery_warnings(find_files(inputs)), *viewer.warnings])
         print(viewer.url, flush=True)
         _traces.tell("Open that address in a browser. Ctrl-C stops the server.")
         if browser and _has_graphical_browser():

@@ -7,7 +7,7 @@ from otelprof._run import live, trace_file
 from otelprof._spool.messages import Fields
 from otelprof.offline._model import Trace
 from otelprof.offline._text import plural, printable
-from otelprof.settings import resolve
+from otelprof.settings import spool_dir_from_environment
 
 _MOST_NAMES, _LONGEST_NAME = 10, 60
 
@@ -16,7 +16,7 @@ class LiveFiles:
     """Completes a trace with those regions, as unfinished spans, so that their children are no orphans."""
 
     def __init__(self, trace: Trace) -> None:
-        self._trace, self._folders = trace, live.folders_by_output(resolve().spool_dir)
+        self._trace, self._folders = trace, live.folders_by_output(spool_dir_from_environment())
         self._files: list[Path] = []
         self._rows: list[int] = []
 

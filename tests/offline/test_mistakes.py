@@ -135,3 +135,8 @@ def test_what_the_system_refuses_is_a_trace_error(tmp_path, run):
         unreadable.bind(str(tmp_path / "s"))
         with pytest.raises(TraceError, match=r"cannot read .*/s: No such device"):
             load(tmp_path / "s")
+
+
+def test_reading_a_trace_is_silent_about_the_variables_of_recording(tmp_path, run):
+    done = run_cli(tmp_path, "report", run, "-f", "json", env={"OTELPROF_THRESHOLD": "soon", "OTELPROF_ENABEL": "1"})
+    assert (json.loads(done.stdout)["spans"], done.stderr) == (3, "")

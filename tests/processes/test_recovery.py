@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import struct
+import subprocess
+import sys
 from collections import defaultdict
 
 import pytest
@@ -94,6 +96,16 @@ def test_recover_keeps_the_spool_until_the_collector_takes_it(tmp_path, spool_ro
         collector.otherwise = Reply()
         run_cli(tmp_path, "recover")
     assert_all_there(collector.spans())
+
+
+def test_view_says_that_a_file_awaits_recovery(tmp_path):
+    die(tmp_path)
+    nowhere = os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"]
+    command = [sys.executable, "-m", "otelprof", "view", "run.otlp", "--no-browser", "--ui", nowhere]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+        server.stdout.readline()
+        server.terminate()
+        assert "run.otlp is incomplete, because its program died" in server.stderr.read()
 
 
 def test_commands_say_that_a_file_awaits_recovery(tmp_path):
