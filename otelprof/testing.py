@@ -29,7 +29,6 @@ class Capture:
     def __init__(self, session: TracingSession, path: Path) -> None:
         self._session, self._path = session, path
         self._final: bytes | None = None
-        self._final_counters: dict[str, list[int | float]] | None = None
 
     @property
     def spans(self) -> "list[ReadableSpan]":
@@ -54,13 +53,13 @@ class Capture:
     @property
     def counters(self) -> dict[str, list[int | float]]:
         """Each counter's samples, in order."""
-        if self._final_counters is not None:
-            return self._final_counters
         from otelprof.offline import load
 
-        TracingSession.flush()
+        with tempfile.NamedTemporaryFile(suffix=".otlp") as copy:  # after the block, the session's file is gone
+            Path(copy.name).write_bytes(self._read())
+            counters = load(copy.name).counters
         samples: dict[str, list[tuple[int, int | float]]] = {}
-        for counter in load(self._path).counters:
+        for counter in counters:
             samples.setdefault(counter.name, []).extend(zip(counter.times_ns, counter.values, strict=True))
         return {name: [value for _, value in sorted(each, key=itemgetter(0))] for name, each in samples.items()}
 
@@ -89,4 +88,4 @@ def capture(**settings: Any) -> Iterator[Capture]:
             yield captured
         finally:
             session.close()
-            captured._final, captured._final_counters = captured._read(), captured.counters
+            captured._final = captured._read()
