@@ -9,7 +9,7 @@ from otelprof import _spool  # noqa: F401 (it loads the C core, which the compil
 from otelprof._errors import OtelprofError
 from otelprof._regions import torch_hook as _torch_hook
 from otelprof._regions.counter import trace_counter
-from otelprof._regions.recorder import process as _native_process
+from otelprof._regions.recorder import process as _process
 from otelprof._regions.region import ProfilingRegion, ScopedProfiling
 from otelprof._version import VERSION as __version__
 
@@ -72,9 +72,9 @@ def _join_at_first_region() -> None:
         importlib.import_module("otelprof._runtime.lifecycle").join()
     else:
         # A spawned child gets its invitation only after it has imported the main module.
-        _native_process.may_join = bool(processes and getattr(processes.current_process(), "_inheriting", False))
+        _process.may_join = bool(processes and getattr(processes.current_process(), "_inheriting", False))
 
 
-_native_process.join = _join_at_first_region
-_native_process.may_join = True
+_process.join = _join_at_first_region
+_process.may_join = True
 _torch_hook.install()

@@ -82,9 +82,8 @@ class Member:
             totals.add(self._others[with_metrics])
             totals.add(totals_of(self.ring.spool, with_metrics=with_metrics, is_own=True))
             totals.keep_within_limits()
-            totals = (
-                self.final or totals
-            )  # set before its own spool goes to the archive, so that is never counted twice
+            # Another thread may have left the run meanwhile, and then this spool was in the archive too.
+            totals = self.final or totals
         totals.start_ns = self.plan.start_ns
         return totals
 

@@ -13,7 +13,7 @@ from otelprof._run.ranks import expand, find_rank
 from otelprof.settings import SETTINGS, Settings, is_switched_off
 
 PLAN_VERSION = 1
-_STORED_AS = {"supervisor": "patron"}
+_STORED_AS = {"supervisor": "patron"}  # the name in version 1, which stored plans keep
 
 
 @dataclass(frozen=True)

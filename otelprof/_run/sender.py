@@ -8,7 +8,7 @@ from otelprof._spool.encoder import take_batch
 from otelprof._spool.ring import OTLP, PROCESSORS, SINK_NAMES, Ring
 
 # A sender pays for the GIL several times a request, so requests are large. Processors report progress more often.
-_BATCH_BYTES = {OTLP: 3 << 20, PROCESSORS: 256 << 10}
+BATCH_BYTES = {OTLP: 3 << 20, PROCESSORS: 256 << 10}
 _IDLE_SECONDS = _SLOW_SECONDS = 1.0
 
 
@@ -95,7 +95,7 @@ class Sender:
     def _deliver(self, ring: Ring) -> None:
         spans, self._batch_began = 0, time.monotonic()
         try:
-            batch, spans = take_batch(ring, self.index, _BATCH_BYTES[self.index])
+            batch, spans = take_batch(ring, self.index, BATCH_BYTES[self.index])
             dropped = self.sink.deliver(batch, spans, self.deadline) if spans else {}
             trouble = self.sink.trouble
         except Exception as error:

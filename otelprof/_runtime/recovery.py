@@ -18,13 +18,12 @@ from otelprof._run.delivery import open_output
 from otelprof._run.output import Output
 from otelprof._run.plan import Plan, make_plan
 from otelprof._run.run import Run, runs_in
+from otelprof._run.sender import BATCH_BYTES
 from otelprof._run.sinks import Deadline, SpanSink, may_succeed_later
 from otelprof._runtime import results
 from otelprof._spool.encoder import take_batch
 from otelprof._spool.ring import FILE, OTLP, Ring
 from otelprof.settings import Settings
-
-_BATCH_BYTES = 3 << 20
 
 
 class NotDelivered(OtelprofError):
@@ -184,7 +183,7 @@ def _open_sink(plan: Plan, endpoint: str | None, cleanup: ExitStack) -> SpanSink
 def _deliver_the_rest(ring: Ring, sink: SpanSink | None, output: Output | None, timeout: float) -> None:
     """What was bound for the network goes there, or into the file that takes its place."""
     while ring.is_behind(OTLP):
-        batch, spans = take_batch(ring, OTLP, _BATCH_BYTES)
+        batch, spans = take_batch(ring, OTLP, BATCH_BYTES[OTLP])
         dropped = sink.deliver(batch, spans, Deadline(timeout)) if sink and spans else {}
         if sink and may_succeed_later(dropped, spans):
             raise NotDelivered(f"{sink.trouble}. The spools are kept: try again, or give -o FILE")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class State:
-    """What this process records into. Only `lifecycle` changes it, under `lock`."""
+    """What this process records into. Once the program runs, only `lifecycle` changes it, under `lock`."""
 
     def __init__(self, parent: "State | None" = None) -> None:
         self.lock = threads.RLock()

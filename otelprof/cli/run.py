@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from otelprof._errors import OtelprofError
-from otelprof.cli import _launcher
+from otelprof.cli import _launcher, _traces
 
 if TYPE_CHECKING:
     from otelprof.session import TracingSession
@@ -140,7 +140,7 @@ def _with_values(variables: list[str]) -> str:
 
 
 def _say(message: str) -> None:
-    print(f"otelprof: {message}", file=sys.stderr)
+    _traces.tell(f"otelprof: {message}")
 
 
 def _find_program(program: list[str]) -> tuple[str, str, list[str]]:

@@ -46,8 +46,7 @@ class Switches:
 
     def close(self) -> None:
         """Stops following, and passes on the last intervals."""
-        for ring in list(self._threads):
-            ring.close()
+        self.abandon()
         self.drain()
 
     def abandon(self) -> None:

@@ -8,11 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from otelprof._errors import OtelprofError
-from otelprof.offline._encoding import (
-    decode_resource,
-    decode_scope,
-    decode_span,
-)
+from otelprof.offline._encoding import decode_resource, decode_scope, decode_span
 from otelprof.offline._span_rows import data_frame
 from otelprof.offline._span_table import MAX_TIME_NS as MAX_TIME_NS
 from otelprof.offline._span_table import SpanTable

@@ -14,9 +14,7 @@ from opentelemetry.trace import SpanContext
 from otelprof import _notices
 from otelprof._errors import OtelprofError
 from otelprof._run import trace_file
-from otelprof.offline._encoding import (
-    encode_span,
-)
+from otelprof.offline._encoding import encode_span
 from otelprof.offline._inputs import PathLike
 from otelprof.offline._model import Origin, TraceError
 from otelprof.offline._output import check_output

@@ -7,11 +7,7 @@ from typing import BinaryIO
 from otelprof._run import trace_file
 from otelprof._spool.constants import COUNTER_UNIT_FIELD
 from otelprof._spool.messages import Message
-from otelprof.offline._encoding import (
-    encode_resource,
-    encode_scope,
-    starting_with,
-)
+from otelprof.offline._encoding import encode_resource, encode_scope, starting_with
 from otelprof.offline._model import Counter, Origin, Progress, Trace, TraceError
 from otelprof.offline._text import plural
 

@@ -8,9 +8,7 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 from otelprof._spool.keys import track_name
-from otelprof.offline._encoding import (
-    decode_span,
-)
+from otelprof.offline._encoding import decode_span
 from otelprof.offline._json_keys import LOSS_METRIC
 from otelprof.offline._model import Progress, Trace
 from otelprof.offline._spans import Attributes, Event, Link, Resource, Span

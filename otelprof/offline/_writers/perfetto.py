@@ -8,12 +8,11 @@ from typing import BinaryIO
 
 from otelprof._run.trace_file import record
 from otelprof._spool.messages import Message
-from otelprof.offline._encoding import (
-    encode_event,
-)
+from otelprof.offline._encoding import encode_event
 from otelprof.offline._model import Progress, Trace
 from otelprof.offline._spans import Event
 from otelprof.offline._track_events import TrackEvents
+from otelprof.offline._writers.kernel import perfetto_packets, thread_uuid
 from otelprof.offline._writers.tracks import Process, Timeline, origin_for_negative_times
 
 # Packets are deflated in runs of this size, which keeps each under Perfetto's 512 KiB. A shorter trace stays plain.
@@ -90,10 +89,6 @@ def _add_everything(trace: Trace, events: TrackEvents, origin: int, progress: Pr
         note = Event(f"zero stands for {origin} ns", origin, {"origin_ns": origin})
         events.add_instant(named_track(timeline.processes[0], "events"), encode_event(note))
     if trace._kernel_events:
-        from otelprof.offline._writers.kernel import (
-            perfetto_packets,  # it loads protobuf, which nothing else here needs
-        )
-
         for packet in perfetto_packets(trace._kernel_events, timeline.process_id):
             events.add_packet(packet)
             yield
@@ -103,8 +98,6 @@ def _lane_uuids(timeline: Timeline, with_kernel_events: bool) -> "array[int]":
     """Small numbers, since every event carries one; but the kernel's tracks must be able to name their threads'."""
     uuids = array("Q", range(1, len(timeline.lanes.tracks) + 1))
     if with_kernel_events:
-        from otelprof.offline._writers.kernel import thread_uuid
-
         for lane, track in enumerate(timeline.tracks):
             if track.tid is not None:
                 uuids[lane] = thread_uuid(track.process.pid, track.tid)
