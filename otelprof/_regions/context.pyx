@@ -61,9 +61,8 @@ def _collection_starts(phase, _):
     global collecting_thread, interrupted_context
     if phase == "start":
         collecting_thread, interrupted_context = PyThreadState_Get(), running_context()
-        if gc.callbacks[-1] is not _collection_stops:  # the program's own callbacks may have regions too
-            _forget_callback(_collection_stops)
-            gc.callbacks.append(_collection_stops)
+        # Last, since the program's own callbacks may have regions too; and only meanwhile, as it may pop its own.
+        gc.callbacks.append(_collection_stops)
 
 
 def _collection_stops(phase, _):
@@ -72,15 +71,11 @@ def _collection_stops(phase, _):
         context, finalizers_context, collecting_thread = finalizers_context, None, NULL
         if context is not None:
             PyContext_Exit(context)
-
-
-cdef _forget_callback(callback):
-    if callback in gc.callbacks:
-        gc.callbacks.remove(callback)
+        gc.callbacks.remove(_collection_stops)
 
 
 def watch_collections():
-    """Installs the collector's callbacks. They are never removed, since a region may outlive its session."""
+    """Installs the collector's callback. It is never removed, since a region may outlive its session."""
     if COLLECTS_ANYWHERE and _collection_starts not in gc.callbacks:
         gc.callbacks.insert(0, _collection_starts)
 

@@ -15,6 +15,7 @@ from otelprof._spool.layout cimport (
 
 from otelprof import _notices
 from otelprof._regions import recorder as recorder_module
+from otelprof._regions.numbers import as_number
 from otelprof._spool.constants import COMBINATIONS, COUNTER_UNIT_FIELD
 from otelprof._spool.keys import label_text, track_name
 from otelprof._spool.messages import Message
@@ -90,14 +91,7 @@ cdef Counter _labelled(Recorder recorder, Counter named, attributes, key):
 
 
 cdef _as_number(name, value):
-    try:
-        if getattr(getattr(value, "dtype", None), "kind", "") == "b":  # older NumPy warns if one is used as an index
-            return int(value)
-        if not isinstance(value, (str, bytes, bytearray)):
-            try:
-                return int(value.__index__())
-            except (AttributeError, TypeError):
-                return float(value)
-    except Exception:
-        pass
-    _notices.warn(f"trace_counter({clean_text(name)[:80]!r}) needs a number, not {type(value).__name__}; it is skipped")
+    if (number := as_number(value)) is None:
+        kind = type(value).__name__
+        _notices.warn(f"trace_counter({clean_text(name)[:80]!r}) needs a number, not {kind}; it is skipped")
+    return number

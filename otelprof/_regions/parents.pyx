@@ -136,10 +136,10 @@ cdef bint follow_context(Span region, origin) except -1:
 cdef bint _adopt_parent(Span region, Recorder recorder, parent, context) except -1:
     """Continues the trace of a span that is not a region. Returns False if it has none."""
     try:
-        if not follow_context(region, parent.get_span_context()):
-            return False
+        is_valid = follow_context(region, parent.get_span_context())
     except Exception:
-        region.region.parent_id = 0
+        is_valid, region.region.parent_id = False, 0
+    if not is_valid:
         return False
     region.epoch_offset = recorder.epoch_offset
     if region.region.record.flags & REMOTE_PARENT and parent is not recorder.default_parent:

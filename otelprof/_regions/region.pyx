@@ -262,9 +262,11 @@ def _unpickle(cls, name, group, options, annotations):
 
 cdef list _listed(links):
     try:
-        return None if links is None else list(links)
+        listed = None if links is None else list(links)
     except Exception:
         _notices.warn(f"links must be a list of opentelemetry.trace.Link, not {type(links).__name__}; they are ignored")
+        return None
+    return listed
 
 
 cdef inline object _enter(Span region):

@@ -118,12 +118,13 @@ cdef class Span:
         limits = self.recorder.limits
         cdef Extras extras = extras_of(self)
         try:
-            if not (context.is_valid or attributes or context.trace_state):
-                return
-            link = encode_link(context, attributes, limits, 0)
+            is_wanted = bool(context.is_valid or attributes or context.trace_state)
+            link = encode_link(context, attributes, limits, 0) if is_wanted else None
         except Exception:
             _notices.warn(f"a link needs a SpanContext, not {type(context).__name__}; it was dropped")
             extras.dropped_links += 1
+            return
+        if link is None:
             return
         if extras.links is None:
             made = []
@@ -331,10 +332,11 @@ cdef int64_t time_or_now(Span span, time) except -1:
     """Returns the time that was given; or the present, if that is None or (with a warning) no time."""
     if time is not None:
         try:
-            if 0 <= int(time) <= INT64_MAX:
-                return int(time)
+            time = int(time)
         except Exception:
-            pass
+            time = -1
+        if 0 <= time <= INT64_MAX:
+            return time
         _notices.warn("a timestamp must be nanoseconds since the epoch; the present time was used")
     return monotonic_ns() + span.epoch_offset
 

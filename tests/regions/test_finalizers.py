@@ -150,3 +150,13 @@ def test_a_weakly_referenced_context_never_changes():
                 assert list(inside().values()) == [outer]
             assert context.get_current() is inside()
         assert inside() is None or list(inside().values()) == [outer]
+
+
+def test_a_program_pops_its_own_collector_callback():
+    def callback(*_):
+        pass
+
+    with capture():
+        gc.callbacks.append(callback)
+        gc.collect()
+        assert gc.callbacks.pop() is callback

@@ -3,11 +3,13 @@
 import collections
 import enum
 import math
+import sys
 from decimal import Decimal
 from pathlib import Path
 
 import numpy
 import pytest
+from opentelemetry import trace
 from opentelemetry.trace import StatusCode
 
 from otelprof import ProfilingRegion, trace_counter
@@ -186,3 +188,21 @@ def test_a_region_that_is_kept_keeps_its_attributes_and_the_next_has_none_of_the
 
 def given(span):
     return {key: value for key, value in span.attributes.items() if not key.startswith("thread.")}
+
+
+def test_a_generator_does_not_keep_the_exception_that_its_consumer_was_handling():
+    def steps():
+        with trace.use_span(trace.INVALID_SPAN), ProfilingRegion("step", links=[]) as region:
+            region.add_link(trace.INVALID_SPAN_CONTEXT)
+            region.add_event("event", timestamp=1)
+            trace_counter("residual", numpy.float32(0.5))
+        yield
+        yield sys.exc_info()[1]
+
+    with capture():
+        running = steps()
+        try:
+            raise KeyError
+        except KeyError:
+            next(running)
+        assert next(running) is None
