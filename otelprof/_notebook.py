@@ -62,8 +62,10 @@ _unwrap.has_side_effects = True  # type: ignore[attr-defined]
 @argument(  # type: ignore[untyped-decorator]
     "--functions",
     metavar="GLOBS",
+    nargs="?",
+    const=".",
     help="Time each call of these functions: globs over module.qualname, or . for your own code and the library "
-    "calls that it makes directly.",
+    "calls that it makes directly. Alone, it means the dot.",
 )
 @argument("-o", "--output", metavar="FILE.otlp", help="Keep the trace in this file.")  # type: ignore[untyped-decorator]
 def _magic(line: str, cell: str) -> None:
@@ -71,7 +73,9 @@ def _magic(line: str, cell: str) -> None:
     shell = get_ipython()
     with ExitStack() as profiling:
         try:
-            options = _magic.parser.parse_args(shlex.split(line, comments=True))
+            options, unknown = _magic.parser.parse_known_args(shlex.split(line, comments=True))
+            if unknown:
+                raise UsageError(f"unrecognized arguments: {shlex.join(unknown)}; `%%otelprof?` lists the options")
             profiling.enter_context(_profile(options.output, options.functions))
         except (OtelprofError, ValueError) as error:
             raise UsageError(str(error)) from None
@@ -142,6 +146,7 @@ def _show(path: Path, *, keep: Filter | None = None, functions: str | None = Non
     if report.spans or report.counters or report.losses:
         display(report)
     elif functions:
-        print(f"otelprof: this cell called no Python function that matches {functions!r}; compiled ones are not seen")
+        hint = "compiled ones are not seen" if functions == "." else "a glob covers the module too, as in '*.Model.fit'"
+        print(f"otelprof: this cell called no Python function that matches {functions!r}; {hint}")
     else:
         print("otelprof: no region ran in this cell; `%%otelprof --functions .` times your functions with no edits")
