@@ -1,5 +1,6 @@
 """What the commands that read traces share: options, progress bars and warnings."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -66,7 +67,8 @@ def progress_bars() -> Iterator["Progress"]:
     """Yields what shows progress on standard error, if that is a terminal."""
     from otelprof.offline._model import no_progress
 
-    if not sys.stderr.isatty():
+    # A notebook's `!` gives a command a terminal that cannot erase.
+    if not sys.stderr.isatty() or "JPY_PARENT_PID" in os.environ:
         yield no_progress
         return
     from rich.console import Console

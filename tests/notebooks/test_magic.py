@@ -56,6 +56,8 @@ def test_functions_are_the_notebooks_own_and_their_library_calls_and_none_of_ipy
     report = report_in(cell("%%otelprof --functions 'json.*.encode'\nearlier();"))
     assert "JSONEncoder.encode" in report and "earlier" not in report
     assert "no Python function that matches '.'" in cell("%%otelprof --functions .\ntime.sleep(0)").text
+    assert "covers the module too" in cell("%%otelprof --functions earlier\nearlier();").text
+    assert "dumps" in report_in(cell("%%otelprof --functions\nearlier();"))
 
     cell("session = TracingSession('long.otlp', enabled=True)")
     output = cell("%%otelprof --functions .\nearlier();")
@@ -93,12 +95,17 @@ def test_a_pools_workers_are_in_each_cells_report(capfd, cell):
 
 def test_mistakes_are_named_before_the_cell_runs(cell):
     mistakes = {"--function-s .": "unrecognized", "-o run.pftrace": "end in .otlp", "-o no/run.otlp": "cannot write"}
-    for arguments, cause in {**mistakes, "--functions 'a": "quotation"}.items():
+    for arguments, cause in {**mistakes, "--functions 'a": "quotation", "--help": "%%otelprof?"}.items():
         output = cell(f"%%otelprof {arguments}\nhas_run = True")
         assert cause in output.text and "Traceback" not in output.text
     assert cell("assert 'has_run' not in dir()") == Output()
     output = cell("%%otelprof\npass")
     assert "%%otelprof --functions ." in output.text and output.displayed == []
+
+
+def test_a_command_run_from_a_cell_leaves_no_progress_bars(cell):
+    cell("%%otelprof -o run.otlp\n" + WORK.format("solve"))
+    assert cell("!python -m otelprof report run.otlp").text.startswith("1 span in ")
 
 
 def test_in_a_terminal_the_report_is_text(tmp_path):
@@ -133,4 +140,4 @@ def test_outside_ipython_a_second_session_is_an_error_that_names_the_first(tmp_p
 
 def test_the_magic_has_help(cell):
     output = cell("print(get_ipython().find_cell_magic('otelprof').__doc__)")
-    assert "--functions GLOBS" in output.text and "Profile this cell" in output.text
+    assert "--functions [GLOBS]" in output.text and "Profile this cell" in output.text
