@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from otelprof.offline.report import summarize
 from tests.linux.support import needs_perf
 from tests.native.support import family
 from tests.support.programs import run_cli, until
@@ -54,6 +55,15 @@ def test_nesting_both_ways(native, loader):
         assert parent.start_time_unix_nano <= span.start_time_unix_nano <= span.end_time_unix_nano
         assert span.end_time_unix_nano <= parent.end_time_unix_nano
     assert (int(native.printed), native.said) == (errno.EDOM, "")
+
+
+def test_a_report_names_a_thread_as_its_python_regions_do(native):
+    native.python("""
+        with session(), ProfilingRegion("outer"):
+            ctypes.CDLL(LIBRARY).region(b"native")
+    """)
+    threads = {region.name: region.slowest[0].thread for region in summarize(native.folder / "run.otlp").regions}
+    assert threads == {"outer": "MainThread", "native": "MainThread"}
 
 
 @pytest.mark.parametrize("sampler", ["always_on", "always_off"])

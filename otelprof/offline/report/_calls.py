@@ -25,7 +25,9 @@ def look_closer(trace: Trace, regions: list[tuple[Region, memoryview]]) -> None:
             region._timeline = Timeline(*_rows.over_time(table, rows, _TIMELINE_BINS))
     in_order = sorted({row for _, row in chosen})  # as they are stored, which is mostly on disk
     children = _rows.children_of(table, in_order)
-    calls = {row: _call(trace, row, below) for row, below in zip(in_order, children, strict=True)}
+    # A native region on one of Python's threads has only the thread's id.
+    names = {(trace._origins[origin].resource, tid): name for origin, tid, name in table.threads if tid and name}
+    calls = {row: _call(trace, row, below, names) for row, below in zip(in_order, children, strict=True)}
     for found, row in chosen:
         found.append(calls[row])
 
@@ -44,9 +46,11 @@ def as_text(value: object) -> str:
     return str(value) if type(value) is int else json.dumps(value, ensure_ascii=False, default=bytes.hex)
 
 
-def _call(trace: Trace, row: int, children: memoryview) -> Call:
+def _call(trace: Trace, row: int, children: memoryview, thread_names: dict[tuple[Resource, int | str], str]) -> Call:
     span, resource = trace._span(row), trace._resource_of(row)
     thread_name, thread_id = (span.attributes.pop(key, None) for key in ("thread.name", "thread.id"))
+    if not thread_name and isinstance(thread_id, int | str):
+        thread_name = thread_names.get((resource, thread_id))
     by_name = sorted(_rows.totals_by_name(trace._table, children).items(), key=lambda each: -each[1][1])
     return Call(
         start_ns=span.start_ns,
