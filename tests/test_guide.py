@@ -3,12 +3,14 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from tests.support import tools
 from tests.support.manual import blocks
+from tests.support.programs import run_python
 from tests.support.receivers import free_ports, receiver
 from tests.support.traces import assert_no_orphans, count_names, only, read_spans
 
@@ -36,6 +38,13 @@ def follow(title, folder, replacements=None, env=None):
     )
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done.stdout
+
+
+def test_a_program_in_a_clone_that_is_not_built_is_told_what_to_do(tmp_path):
+    shutil.copytree(tools.ROOT / "otelprof", tmp_path / "otelprof", ignore=shutil.ignore_patterns("*.so", "*.pyc"))
+    said = run_python(tmp_path, "import otelprof", status=1).stderr
+    assert f"{tmp_path}/otelprof is not built" in said and "pip install -e ." in said
+    assert "$ pip install -e . " in (tools.ROOT / "README.md").read_text()
 
 
 def test_a_script(tmp_path):
