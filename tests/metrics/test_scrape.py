@@ -177,6 +177,14 @@ def test_a_gauge_set_once_stays_and_a_failing_callback_costs_only_itself(served,
         assert (page.value("depth"), page.value("answer")) == (5, 42)
 
 
+@pytest.mark.parametrize("value", ["full", [1], 10**400], ids=["text", "list", "huge"])
+def test_an_observation_that_no_float_can_hold_costs_only_itself(served, meter, value):
+    """SDK 1.46 refuses these itself; 1.37, on which `make package` runs this too, passes them on."""
+    meter.create_observable_gauge("odd", [lambda _: [Observation(value)]])
+    meter.create_observable_gauge("answer", [lambda _: [Observation(42)]])
+    assert scrape(served.port).value("answer") == 42
+
+
 def test_a_client_that_stalls_holds_up_no_other(served, capfd):
     with socket.create_connection(("127.0.0.1", served.port)) as stalled:
         stalled.sendall(b"GET /met")

@@ -1,12 +1,9 @@
 """A run's totals as OpenTelemetry metrics. Every route starts here, so all show the same names and values."""
 
-import math
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum, auto
-from fractions import Fraction
 from operator import attrgetter
 from typing import Any
 
@@ -30,6 +27,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from otelprof._export.metrics.descriptions import Description
 from otelprof._export.metrics.environment import exemplar_filter_name
 from otelprof._export.metrics.names import OWN_SCOPE, label_name
+from otelprof._export.metrics.values import encodable_number
 from otelprof._export.sdk_versions import MetricProducer
 from otelprof._run.totals import BUCKET_BOUNDS_NS, Distribution, InstrumentTotals, RegionTotals, Totals, add_series
 from otelprof._spool.constants import FINE_SCALE
@@ -154,7 +152,7 @@ class Conversion:
         attributes = with_own_labels(
             {}, self._rank, {name: from_json(text) for name, text in split_key(key)[1].items()}
         )
-        value = _encodable(series.value)
+        value = encodable_number(series.value)
         if description.kind != "histogram":
             return NumberDataPoint(attributes, *self._times, value, self._exemplars(series, 1))
         extremes = series.least, series.greatest
@@ -204,7 +202,7 @@ class Conversion:
         return with_own_labels({kind: name, **own}, rank or self._rank, labels, _PROMETHEUS_LABELS)
 
     def _points(self, values: _Values) -> list[NumberDataPoint]:
-        return [NumberDataPoint(labels, *self._times, _encodable(value)) for labels, value in values]
+        return [NumberDataPoint(labels, *self._times, encodable_number(value)) for labels, value in values]
 
     def _sum(self, values: _Values) -> Sum:
         return Sum(self._points(values), _CUMULATIVE, is_monotonic=True)
@@ -225,12 +223,6 @@ def _data_of(description: Description, points: list[Any]) -> DataT:
     if description.kind == "histogram":
         return (ExponentialHistogram if description.bounds is None else Histogram)(points, _CUMULATIVE)
     return Gauge(points) if description.kind == "gauge" else Sum(points, _CUMULATIVE, description.is_monotonic)
-
-
-def _encodable(value: float | Fraction) -> float:
-    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
-        return value
-    return float(value) if abs(value) <= sys.float_info.max else math.inf if value > 0 else -math.inf
 
 
 def _metric(name: str, description: str, data: DataT, unit: str = "") -> Metric:

@@ -27,7 +27,8 @@ class Sources:
     def of_process(self, *, adopted_too: bool = True) -> list[ScopeMetrics]:
         """The observable instruments, and those of a provider that the application made. This calls its callbacks."""
         label = partial(with_own_labels, {}, "" if self.rank is None else str(self.rank))
-        return [
-            replace(scope, metrics=[encodable_metric(each, label) for each in scope.metrics])
-            for scope in self.instruments.collect(adopted_too=adopted_too)
-        ]
+        scopes = []
+        for scope in self.instruments.collect(adopted_too=adopted_too):
+            metrics = (encodable_metric(each, label) for each in scope.metrics)
+            scopes.append(replace(scope, metrics=[each for each in metrics if each.data.data_points]))
+        return scopes
