@@ -37,7 +37,7 @@ _scrapes_expected = False
 
 
 class Metrics:
-    """One for each session. Each route's libraries are imported here, and only if it is used.
+    """A session's routes for metrics. Each route's libraries are imported here, and only if it is used.
 
     An import on a background thread could be caught half done by a fork, or come too late at exit.
     """
@@ -80,6 +80,7 @@ class Metrics:
 
     @property
     def provider(self) -> MeterProvider:
+        """The meter provider of the application's instruments."""
         return self.sources.instruments.provider
 
     @property
@@ -98,11 +99,11 @@ class Metrics:
             file.reopen_from(member.run.path / _PUSHED, os.O_RDWR)
 
     def keep_instruments(self, member: Member) -> None:
-        """The run has ended. What its instruments counted goes on in this process's next session."""
+        """Remembers what an ended run's instruments counted, for this process's next session."""
         carrying.keep_from(member)
 
     def tick(self, leader: bool) -> None:
-        """Called at construction and then ten times a second, in every process of the run that is not resting."""
+        """Starts the deliveries, serves the port if this process leads, and samples the process's counters."""
         if self._closed:
             return
         try:
@@ -135,6 +136,7 @@ class Metrics:
         return self._deliver(deadline, final=False)
 
     def stop_serving(self) -> None:
+        """Frees the port."""
         if self._port:
             self._port.close()
 
@@ -151,6 +153,7 @@ class Metrics:
         self._deliver(deadline, final=True)
 
     def after_fork_in_child(self) -> None:
+        """Lets go of the parent's port, threads and connection. The next tick starts the child's own."""
         if self._port:
             self._port.drop_listener()
         if self._process:
@@ -180,7 +183,7 @@ def current_totals() -> Totals | None:
 
 
 def expect_scrapes() -> None:
-    """The application serves the metrics itself, so its own provider is worth reading."""
+    """Notes that the application serves the metrics itself, so that its own provider is worth reading."""
     global _scrapes_expected
     _scrapes_expected = True
     if _instruments:

@@ -9,6 +9,8 @@ _STANDARD_OUTPUT = 1
 
 
 class Console(Destination):
+    """Prints the metrics at each delivery."""
+
     def __init__(self, snapshots: Snapshots) -> None:
         self._snapshots = snapshots
 

@@ -73,6 +73,7 @@ class Deltas:
         return pending
 
     def note_sent(self, points: list[Pending]) -> None:
+        """Remembers the points that the receiver took, so that the next push starts from them."""
         self._sent.update(filter(None, points))
         if self.file is not None:
             stored = Message()

@@ -22,15 +22,18 @@ class Description(NamedTuple):
 
     @property
     def is_monotonic(self) -> bool:
+        """Whether its sum can only grow."""
         return self.kind in ("counter", "histogram")
 
     def to_name(self) -> str:
+        """Returns it as JSON, which is the instrument's name in the spool."""
         scope = self.scope
         return to_json(encodable([*self[:-1], scope.name, scope.version, scope.schema_url, scope.attributes]))
 
     @staticmethod
     @lru_cache(maxsize=MAX_NAMES)
     def from_name(text: str) -> "Description":
+        """Reads what `to_name` wrote."""
         kind, name, unit, help, bounds, *scope = from_json(text)
         return Description(
             kind, name, unit, help, bounds if bounds is None else tuple(bounds), InstrumentationScope(*scope)

@@ -23,19 +23,23 @@ def exporters(settings: Settings) -> set[str]:
 
 
 def export_interval() -> float:
+    """Returns the seconds between pushes."""
     # Shorter than the SDK's minute, in which many jobs would give no rate at all.
     return _seconds("OTEL_METRIC_EXPORT_INTERVAL", 10.0)
 
 
 def export_timeout() -> float:
+    """Returns the seconds that one push may take, with its retries."""
     return _seconds("OTEL_METRIC_EXPORT_TIMEOUT", 30.0)
 
 
 def exemplar_filter_name() -> str:
+    """Returns "trace_based", "always_on" or "always_off"."""
     return _choice("OTEL_METRICS_EXEMPLAR_FILTER", "trace_based", "always_on", "always_off") or "trace_based"
 
 
 def temporality() -> str:
+    """Returns "cumulative", "delta" or "lowmemory"."""
     variable = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE"
     return _choice(variable, "cumulative", "delta", "lowmemory") or "cumulative"
 

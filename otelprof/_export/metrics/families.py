@@ -36,10 +36,11 @@ class Series:
         return self.counts or (self.zeros + sum((self.fine or {}).values()),)
 
     def exemplars_by_bucket(self) -> dict[int, Exemplar]:
+        """Returns one exemplar that names a span for each fixed bucket that has any."""
         return {bisect_left(self.bounds, one.value): one for one in self.exemplars if one.trace_id and one.span_id}
 
     def add(self, point: DataPointT, *, is_gauge: bool) -> None:
-        """Two meters, or the attributes 1 and "1", can meet in one series, which must not appear twice."""
+        """Adds a point. Two meters, or the attributes 1 and "1", can meet in one series, which must not repeat."""
         self.exemplars = self.exemplars or point.exemplars
         if isinstance(point, NumberDataPoint):
             self.value = point.value if is_gauge else self.value + point.value

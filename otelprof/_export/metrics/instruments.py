@@ -60,6 +60,7 @@ class _Provider(MetersWithoutDetectionAtFork, MeterProvider):
         self.on_observable: Callable[[], object] = lambda: None
 
     def get_meter(self, *args: Any, **kwargs: Any) -> api.Meter:
+        """Returns the SDK's meter, changed so that its instruments record into the spool."""
         meter = super().get_meter(*args, **kwargs)
         for kind in (*_METHODS, *_OBSERVABLES) if isinstance(meter, sdk.Meter) else ():
             create = getattr(type(meter), f"create_{kind}")
@@ -89,13 +90,16 @@ class _Provider(MetersWithoutDetectionAtFork, MeterProvider):
         return instrument
 
     def add_metric_reader(self, metric_reader: MetricReader) -> None:
+        """Adds a reader of the application's. From then on the SDK gets each measurement too."""
         super().add_metric_reader(metric_reader)
         self.other_readers.append(metric_reader)
 
     def force_flush(self, timeout_millis: float = 10_000) -> bool:
+        """Flushes the SDK's readers, and the current session's metrics."""
         return super().force_flush(timeout_millis) and self._flush_session(timeout_millis / 1000)
 
     def shutdown(self, timeout_millis: float = 30_000) -> None:
+        """Flushes the current session's metrics, and shuts the SDK's readers down."""
         self._flush_session(timeout_millis / 1000)
         super().shutdown(timeout_millis)
 

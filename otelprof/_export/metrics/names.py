@@ -48,11 +48,14 @@ _SERIES_SUFFIXES = {"counter": ("_total",), "gauge": (), "histogram": ("_bucket"
 
 
 class Family(NamedTuple):
+    """A metric's name and type in Prometheus."""
+
     name: str  # a counter's is without `_total`
     kind: Kind
 
 
 def family_of(metric: Metric) -> Family:
+    """Returns the family of a metric, with its unit in its name."""
     kind: Kind = "histogram"
     if isinstance(metric.data, Sum | Gauge):
         kind = "counter" if isinstance(metric.data, Sum) and metric.data.is_monotonic else "gauge"
@@ -68,6 +71,7 @@ def family_of(metric: Metric) -> Family:
 
 @lru_cache(maxsize=1024)
 def label_name(key: str) -> str:
+    """Returns the label that an attribute's key becomes."""
     name = re.sub(r"[^a-zA-Z0-9]", "_", key)
     if not name or name[0].isdigit() or name.startswith("__"):
         return f"key_{name}"

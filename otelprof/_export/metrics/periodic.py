@@ -14,20 +14,23 @@ class Destination:
     """Where metrics go."""
 
     def deliver(self, deadline: Deadline, *, leader: bool, final: bool) -> bool:
+        """Delivers the present values, and returns whether they arrived. Only the leader has the run's."""
         raise NotImplementedError
 
     def report_overdue(self) -> None:
         """Tells the user, on the closing thread, that the final delivery is still under way at the deadline."""
 
     def close(self) -> None:
-        pass
+        """Lets go of any connection, after the final delivery."""
 
     def after_fork_in_child(self) -> None:
-        pass
+        """Forgets what belongs to the parent."""
 
 
 @dataclass(eq=False, repr=False)
 class Request:
+    """One delivery that was asked for, and its outcome."""
+
     deadline: Deadline
     final: bool = False
     delivered: bool = False
@@ -57,11 +60,13 @@ class Periodic:
         self._started = False
 
     def start(self) -> None:
+        """Starts the thread, unless that was done."""
         if not self._started:
             self._thread.start()
             self._started = True
 
     def request(self, deadline: Deadline, *, final: bool = False) -> Request:
+        """Asks for a delivery now, without waiting. After a final one, the thread ends."""
         request = Request(deadline, final)
         # An instrument's callback, which runs on the thread, may flush or close too.
         request.is_done = not self._thread.is_alive() or self._thread.is_current()
@@ -72,6 +77,7 @@ class Periodic:
         return request
 
     def after_fork_in_child(self) -> None:
+        """Forgets the parent's thread, so that `start` makes one for the child."""
         self.leader = False
         self._reset()
         self.destination.after_fork_in_child()

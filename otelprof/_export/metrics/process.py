@@ -12,16 +12,20 @@ _SHORTEST_INTERVAL = 0.01  # over less, utilization is noise
 
 
 class ProcessCounters:
+    """Times the collector from now until `close`, and records the counters at each `sample`."""
+
     def __init__(self) -> None:
         self._gc_started = 0.0
         self.reset()
         gc.callbacks.append(self._on_gc)
 
     def reset(self) -> None:
+        """Starts counting anew, as in a forked child."""
         self._sampled_at, self._cpu_seconds = time.monotonic(), time.process_time()
         self._gc_seconds = self._longest_pause = 0.0
 
     def sample(self) -> None:
+        """Records a sample of each counter."""
         now, cpu_seconds = time.monotonic(), time.process_time()
         if now - self._sampled_at >= _SHORTEST_INTERVAL:
             trace_counter("process.cpu.utilization", (cpu_seconds - self._cpu_seconds) / (now - self._sampled_at))
@@ -35,6 +39,7 @@ class ProcessCounters:
         trace_counter("process.gc.time", self._gc_seconds)
 
     def close(self) -> None:
+        """Stops timing the collector."""
         with suppress(ValueError):
             gc.callbacks.remove(self._on_gc)
 

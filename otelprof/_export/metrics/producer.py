@@ -90,6 +90,7 @@ class Conversion:
         return [self.own_scope(durations), *theirs]
 
     def own_scope(self, durations: Durations) -> ScopeMetrics:
+        """Returns those of otelprof's own metrics that have series."""
         return ScopeMetrics(OWN_SCOPE, [each for each in self.own_metrics(durations) if each.data.data_points], "")
 
     def own_metrics(self, durations: Durations) -> Iterator[Metric]:

@@ -24,6 +24,8 @@ _HANDOVER_SECONDS = 5.0
 
 
 class _Handler(WSGIRequestHandler):
+    """Answers one connection, and logs nothing."""
+
     timeout = 30
     wbufsize = 1 << 16  # a status line alone, from a process that then died, would read as an empty scrape
 
@@ -41,6 +43,7 @@ class _Server:
         self.thread = threads.Thread("metrics port", self._serve_until_closed)
 
     def get_app(self) -> Any:
+        """Returns the WSGI application."""
         return self._app
 
     def _serve_until_closed(self) -> None:
@@ -68,6 +71,7 @@ class MetricsPort:
 
     @property
     def port(self) -> int | None:
+        """The port that it listens on, if it does."""
         return server.port if (server := self._server) and server.socket.is_open else None
 
     @property
@@ -76,6 +80,7 @@ class MetricsPort:
         return self.port is None and self._try_at < math.inf
 
     def stand_by(self) -> None:
+        """Notes that another process leads. If this one takes over, a busy port is no news at first."""
         self._was_standing_by = True
 
     def serve(self) -> None:
@@ -106,6 +111,7 @@ class MetricsPort:
             _notices.report(f"metrics are at http://{self._address(server.port)}/metrics")
 
     def close(self) -> None:
+        """Stops listening, and frees the port."""
         if server := self._server:
             server.socket.shutdown()  # wakes the thread, whose wait would keep the port
         self.drop_listener()

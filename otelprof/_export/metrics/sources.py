@@ -22,6 +22,7 @@ class Sources:
     rank: int | None = field(default_factory=rank_among_peers)
 
     def of_run(self, durations: Durations) -> list[ScopeMetrics]:
+        """Returns otelprof's metrics and the synchronous instruments, summed over the run."""
         return Conversion(self.read_totals(), self.rank).scopes(durations)
 
     def of_process(self, *, adopted_too: bool = True) -> list[ScopeMetrics]:

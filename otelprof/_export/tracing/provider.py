@@ -54,6 +54,7 @@ class SharedProvider(WithoutDetectionAtFork, TracerProvider):
         attributes: Attributes = None,
         **_unused: object,
     ) -> trace.Tracer:
+        """Returns the compiled tracer of this scope; or the application's, once that has taken over."""
         scope = instrumenting_module_name, instrumenting_library_version, schema_url, attributes
         if self._successor:
             return self._successor.get_tracer(*scope)

@@ -10,6 +10,7 @@ from otelprof.offline._text import printable
 
 
 def read_source(source: Source) -> None:
+    """Adds one input to its trace. Raises NotATrace for a foreign file, and TraceError for a damaged one."""
     with ExitStack() as stack:
         source.open(stack)
         if not source.head:

@@ -11,10 +11,7 @@ from decimal import Decimal
 from itertools import count
 from typing import NamedTuple
 
-from otelprof.offline._encoding import (
-    encode_amendment,
-    encode_span,
-)
+from otelprof.offline._encoding import encode_amendment, encode_span
 from otelprof.offline._json_keys import ORIGIN_KEY, SUMMARY_ATTRIBUTE
 from otelprof.offline._model import Instant, checked_time
 from otelprof.offline._readers import values
@@ -31,6 +28,8 @@ _MAX_WITHOUT_PHASE = 10_000
 
 
 class _FlowPoint(NamedTuple):
+    """One step of a flow, until the slice that it belongs to is known."""
+
     key: Hashable
     time: int
     phase: str
@@ -38,6 +37,8 @@ class _FlowPoint(NamedTuple):
 
 @dataclass
 class _Thread:
+    """What has been read of one thread, or of one async track."""
+
     resource: Resource
     origin: int
     tid: int | str | None  # None for an async track
@@ -61,6 +62,8 @@ def repair_event(line: str) -> Record | None:
 
 
 class ChromeReader:
+    """Takes one input's events in any order. Parents, events and links are found at `finish`."""
+
     def __init__(self, source: Source) -> None:
         self.pids_are_ranks = False
         self._source, self._trace = source, source.trace
@@ -81,9 +84,11 @@ class ChromeReader:
         self._first_row, self._first_thread = len(source.trace), len(source.trace._table.threads)
 
     def take_origin(self, envelope: Record) -> None:
+        """Notes what the times count from, if the keys before the events say so."""
         self._origin_ns = _origin_ns(envelope)
 
     def take_metadata(self, envelope: Record) -> None:
+        """Notes the host, the rank, and an origin that came only after the events."""
         self._host = text(envelope.get("host_name")) or self._host
         if not self._origin_ns:  # some versions of PyTorch give it after the events, as does sorting the keys
             self._late_origin_ns = _origin_ns(envelope) or self._late_origin_ns
@@ -92,6 +97,7 @@ class ChromeReader:
             self._rank = distributed["rank"]
 
     def add(self, event: Record) -> None:
+        """Takes one event. One of an unknown phase is counted and passed over."""
         phase = text(event.get("ph"))
         args = event["args"] if isinstance(event.get("args"), dict) else {}
         if phase == "M":
@@ -134,6 +140,7 @@ class ChromeReader:
             thread.points.append((time, False, Event(name, time, args)))
 
     def finish(self) -> None:
+        """Ends the open slices as unfinished, nests them all, and binds instants and flows to them."""
         table = self._trace._table
         for thread in self._threads.values():
             while thread.open:

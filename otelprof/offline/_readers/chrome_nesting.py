@@ -17,6 +17,7 @@ class Slices:
         self._starts, self._ends, self._rows = array("q"), array("q"), array("i")
 
     def add(self, start: int, end: int, row: int) -> None:
+        """Adds the slice that has this row in the table."""
         self._starts.append(start)
         self._ends.append(max(start, end))
         self._rows.append(row)

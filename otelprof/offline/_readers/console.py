@@ -8,6 +8,7 @@ from otelprof.offline._spans import Event, Link, Resource, Span
 
 
 def add_console_span(record: Record, trace: Trace) -> None:
+    """Adds one printed span to the trace."""
     status = values.record(record.get("status"))
     start = values.iso_time(record.get("start_time"))
     span = Span(

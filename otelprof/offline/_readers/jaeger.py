@@ -3,11 +3,7 @@
 import base64
 from typing import Any
 
-from otelprof.offline._encoding import (
-    encode_resource,
-    encode_scope,
-    encode_span,
-)
+from otelprof.offline._encoding import encode_resource, encode_scope, encode_span
 from otelprof.offline._model import Trace
 from otelprof.offline._readers import values
 from otelprof.offline._readers.values import Record, text
@@ -22,6 +18,7 @@ class JaegerReader:
         self._listed: dict[str, Resource] = {}
 
     def add(self, record: Record) -> None:
+        """Adds one span."""
         start = values.number(record.get("startTime"), "startTime", 1000)
         span = Span(
             text(record.get("operationName")),
@@ -45,6 +42,7 @@ class JaegerReader:
         self._trace._table.add(encode_span(span), origin)
 
     def finish(self, rest_of_trace: Record) -> None:
+        """Fills in the resources from the trace's table of processes."""
         for key, resource in self._listed.items():
             if process := values.record(rest_of_trace.get("processes")).get(key):
                 resource.attributes = _process_attributes(process)

@@ -22,6 +22,8 @@ _MAX_VALUES_BEFORE_A_RECORD = 10_000
 
 
 class JsonReader:
+    """Walks an input's JSON, and hands each record to the reader of its format."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._stream = JsonStream(source)
@@ -37,12 +39,15 @@ class JsonReader:
 
     @property
     def recognised(self) -> bool:
+        """Whether anything so far has shown that the input is a trace."""
         return self._is_known_envelope or self._has_small_records or len(self._source.trace) > self._spans_before
 
     def place(self) -> str:
+        """Returns the line and the column, for a message."""
         return self._stream.place()
 
     def read(self) -> None:
+        """Reads the whole input into the trace."""
         try:
             self._read_documents()
         except CutShort:

@@ -26,10 +26,12 @@ _decode = json.JSONDecoder(parse_float=Decimal, strict=False).raw_decode
 
 
 class Malformed(ValueError):
-    pass
+    """The text is not valid JSON."""
 
 
 class JsonStream:
+    """A place in JSON text, of which only a window is in memory."""
+
     def __init__(self, source: Source) -> None:
         self._read = source.read
         encoding = json.detect_encoding(source.head)
@@ -58,6 +60,7 @@ class JsonStream:
         return found[0]
 
     def take(self, character: str) -> bool:
+        """Moves past this character if it is the next that is not blank. Returns whether it was."""
         found = self.peek() == character
         self._at += found
         return found
@@ -71,9 +74,11 @@ class JsonStream:
         return self._text[self._at : end if end >= 0 else self._at + (1 << 16)]
 
     def skip(self, text: str) -> None:
+        """Moves past text that `line` returned."""
         self._at += len(text)
 
     def value(self) -> Any:
+        """Decodes the next value, whole. Numbers with a fraction are Decimals."""
         self.peek()
         while True:
             self._record = self._at
@@ -115,6 +120,7 @@ class JsonStream:
             yield key
 
     def unexpected(self, expected: str) -> Exception:
+        """Returns the error to raise for what comes next: Malformed, or at the end CutShort."""
         found = self.peek()
         self._record = self._at
         return Malformed(f"invalid JSON (expected {expected}, found {found!r})") if found else CutShort()

@@ -4,11 +4,7 @@ import base64
 from typing import Any
 
 from otelprof._spool.keys import label_text, track_name
-from otelprof.offline._encoding import (
-    encode_resource,
-    encode_scope,
-    encode_span,
-)
+from otelprof.offline._encoding import encode_resource, encode_scope, encode_span
 from otelprof.offline._json_keys import LOSS_METRIC
 from otelprof.offline._model import Loss, Trace, checked_time
 from otelprof.offline._readers import values
@@ -22,6 +18,7 @@ _NO_RECORDED_VALUE = 1  # the flag of a point that only says that its series has
 
 
 def read_resource_spans(stream: JsonStream, trace: Trace) -> None:
+    """Adds the spans of the ResourceSpans object that comes next in the stream."""
     # Keys come in any order, so the resource and scope are made first and filled in when they turn up.
     rest: Record = {}
     resource: Resource | None = None
@@ -85,6 +82,7 @@ class MetricsReader:
         self._passed_over: set[str] = set()
 
     def add(self, resource_metrics: Record) -> None:
+        """Adds the samples and the losses of one ResourceMetrics."""
         resource = _known_resource(resource_metrics, self._trace)
         for scope in values.record_list(_fields(resource_metrics).get("scopeMetrics")):
             for metric in values.record_list(scope.get("metrics")):
@@ -95,6 +93,7 @@ class MetricsReader:
                     self._add_point(resource, name, text(metric.get("unit")), _fields(point))
 
     def finish(self) -> None:
+        """Warns of the metrics that were passed over."""
         if self._passed_over:
             count, example = plural(len(self._passed_over), "histogram"), min(self._passed_over)[:80]
             self._source.warn(f"passed over {count}, such as {example!r}: only gauges and sums become counters")

@@ -22,12 +22,15 @@ _LOG_TIME, _LOG_OBSERVED_TIME = 1, 11
 
 
 class Framing(Enum):
+    """How the length that comes before each request is written."""
+
     NONE = auto()
     FOUR_BYTES = auto()  # the Collector's file exporter
     VARINT = auto()  # the specification's file exporter
 
 
 def recognise_framing(head: bytes) -> Framing | None:
+    """Returns the framing of an input that begins so, or None if it is not OTLP protobuf."""
     # A batch starts with a line feed, as text may; but no JSON holds the tag of its spans.
     if b"\x12" not in head and not head.startswith(_HEADER_TAG):
         return None
@@ -92,6 +95,8 @@ def _metrics_as_json(batch: bytes) -> dict[str, Any]:
 
 
 class ProtobufReader:
+    """Reads an input one record at a time."""
+
     def __init__(self, source: Source, framing: Framing) -> None:
         self._source, self._trace, self._framing = source, source.trace, framing
         self._offset = self._record_offset = 0
@@ -101,9 +106,11 @@ class ProtobufReader:
         self.recognised = self._has_header = False
 
     def place(self) -> str:
+        """Returns where the latest record starts, for a message."""
         return f"byte {self._record_offset:,}"
 
     def read(self) -> None:
+        """Reads the whole input into the trace."""
         try:
             self._read_records()
         finally:  # a file that was cut short is used too

@@ -43,6 +43,7 @@ class _Replaying:
         self.head = self._unread = read(_HEAD_SIZE)
 
     def read(self, size: int) -> bytes:
+        """Returns the next bytes, from the beginning on."""
         if not self._unread:
             return self._read(size)
         data, self._unread = self._unread[:size], self._unread[size:]
@@ -57,6 +58,7 @@ class _WithoutLengths:
         self._left = 0
 
     def read(self, size: int) -> bytes:
+        """Returns the next bytes that are not part of a length."""
         if not self._left:
             if not (length := self._read(4)):
                 return b""
@@ -70,6 +72,8 @@ class _WithoutLengths:
 
 
 class Source:
+    """One input, and the trace that it is read into. After `open`, `head` is its beginning and `read` reads it."""
+
     def __init__(
         self, path: Path, trace: Trace, parent: tuple[bytes, bytes] | None, count_bytes: Callable[[int], None]
     ) -> None:
@@ -79,6 +83,7 @@ class Source:
         self._count_bytes = count_bytes
 
     def open(self, stack: ExitStack) -> None:
+        """Opens the input, and unpacks it if it is compressed. `stack` closes it."""
         file = sys.stdin.buffer if self.path == STANDARD_INPUT else stack.enter_context(self.path.open("rb"))
 
         def read_file(size: int) -> bytes:
@@ -113,8 +118,10 @@ class Source:
         return _Replaying(read)
 
     def warn(self, message: str) -> None:
+        """Adds a warning that names this input to the trace."""
         self.trace.warnings.append(f"{self.name}: {message}")
 
     def foreign(self, cause: str) -> NotATrace:
+        """Returns the error for an input of no known format, which lists those that are known."""
         formats = "OTLP (protobuf or JSON), Jaeger, Zipkin v2 or Chrome JSON, or the SDK's console output"
         return NotATrace(f"{self.name}: not a trace: {cause}; expected {formats}")

@@ -22,6 +22,7 @@ def _refusal(expected: str, value: object) -> ValueError:
 
 
 def record(value: object) -> Record:
+    """Returns an object; null is an empty one."""
     if value is None:
         return {}
     if not isinstance(value, dict):
@@ -30,6 +31,7 @@ def record(value: object) -> Record:
 
 
 def listed(value: object) -> list[Any]:
+    """Returns an array; null is an empty one."""
     if value is None:
         return []
     if not isinstance(value, list):
@@ -38,10 +40,12 @@ def listed(value: object) -> list[Any]:
 
 
 def record_list(value: object) -> list[Record]:
+    """Returns an array of objects."""
     return [record(item) for item in listed(value)]
 
 
 def text(value: object) -> str:
+    """Returns any value as text; null is empty."""
     return "" if value is None else str(value)
 
 
@@ -58,6 +62,7 @@ def number(value: object, what: str, scale: int = 1) -> int:
 
 
 def real(value: object) -> float:
+    """Returns a float, from a number or a string."""
     try:
         if isinstance(value, str | int | float | Decimal):
             return float(value)
@@ -67,7 +72,7 @@ def real(value: object) -> float:
 
 
 def hex_id(value: object, size: int) -> bytes:
-    """Jaeger and Zipkin leave leading zeros out."""
+    """Returns an id of `size` bytes from hex, in which Jaeger and Zipkin leave leading zeros out."""
     found = _HEX.fullmatch(value) if isinstance(value, str) else None
     if not found or not 0 < len(found[1]) <= 2 * size:
         raise _refusal(f"an id of {2 * size} hex digits", value)
@@ -75,7 +80,7 @@ def hex_id(value: object, size: int) -> bytes:
 
 
 def any_id(value: object, size: int) -> bytes:
-    """OTLP JSON asks for hex, but protobuf's own JSON mapping writes base64."""
+    """Returns an id from hex, as OTLP JSON asks, or from base64, as protobuf's own JSON mapping writes it."""
     if isinstance(value, str) and (value.endswith("=") or not _HEX.fullmatch(value)):
         decoded = base64.urlsafe_b64decode(value + "==") if value.isascii() and len(value) % 4 != 1 else b""
         if len(decoded) not in (8, size):
@@ -85,11 +90,13 @@ def any_id(value: object, size: int) -> bytes:
 
 
 def parent_id(value: object) -> bytes:
+    """Returns a span id, or no bytes for one that is missing or zero."""
     found = any_id(value, 8) if value else b""
     return found if any(found) else b""
 
 
 def iso_time(value: object) -> int:
+    """Returns nanoseconds since the epoch. A time with no zone is in UTC."""
     found = _ISO_TIME.fullmatch(value) if isinstance(value, str) else None
     if not found:
         raise _refusal("an ISO 8601 time", value)
@@ -98,10 +105,12 @@ def iso_time(value: object) -> int:
 
 
 def kind(value: object) -> int:
+    """Returns OTLP's number for a span's kind; 0 if it is unknown."""
     return _enum(value, KINDS)
 
 
 def status_code(value: object) -> int:
+    """Returns OTLP's number for a status; 0 if it is unknown."""
     return _enum(value, STATUS_CODES)
 
 

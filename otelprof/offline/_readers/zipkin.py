@@ -3,12 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator
 
-from otelprof.offline._encoding import (
-    encode_amendment,
-    encode_resource,
-    encode_scope,
-    encode_span,
-)
+from otelprof.offline._encoding import encode_amendment, encode_resource, encode_scope, encode_span
 from otelprof.offline._readers import values
 from otelprof.offline._readers.source import Source
 from otelprof.offline._readers.values import Record, text
@@ -32,6 +27,7 @@ class ZipkinReader:
         self._timeless = 0
 
     def add(self, record: Record) -> None:
+        """Adds one span. One with no time is counted and passed over."""
         if "binaryAnnotations" in record:
             raise ValueError("this is Zipkin's v1 format; export the trace from /api/v2")
         events = [
@@ -68,6 +64,7 @@ class ZipkinReader:
         (self._shared_rows if record.get("shared") else self._unshared_rows).append(row)
 
     def finish(self) -> None:
+        """Gives the servers that share an id their own, and warns of the spans that were passed over."""
         if self._shared_rows:
             self._separate_servers()
         if self._timeless:

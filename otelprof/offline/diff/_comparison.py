@@ -118,6 +118,8 @@ def _confirm(change: Change, shift: Shift, margin: float, least_ns: float) -> Ch
 
 
 class _Estimate(NamedTuple):
+    """A region's time per call in one trace, and its standard error."""
+
     ns: float
     error_ns: float | None
     calls: int

@@ -12,6 +12,8 @@ _NAMED_RATIOS = {
 
 
 class Measurements:
+    """The sums over the calls that were added so far."""
+
     def __init__(self) -> None:
         self.estimated: set[str] = set()
         self.sched: Counter[str] = Counter()
@@ -19,6 +21,7 @@ class Measurements:
         self._sums: dict[frozenset[str], Counter[str]] = {}
 
     def add(self, attributes: Attributes) -> None:
+        """Adds one call, by its attributes."""
         counts = {}
         for key, value in attributes.items():
             if type(value) is int and key.startswith("perf."):
@@ -32,12 +35,14 @@ class Measurements:
             self.estimated.update(str(name).removeprefix("perf.") for name in estimated)
 
     def perf(self) -> dict[str, int]:
+        """Returns each event's total."""
         totals: Counter[str] = Counter()
         for sums in self._sums.values():
             totals.update(sums)
         return dict(sorted(totals.items()))
 
     def ratios(self) -> dict[str, float]:
+        """Returns IPC and the miss rates, each over the calls that counted both of its events."""
         recipes = dict(_NAMED_RATIOS)
         for event in self.perf():
             if event.endswith("_misses"):  # l1_dcache_load_misses goes with l1_dcache_loads

@@ -16,6 +16,7 @@ _MAX_INDENT = 30
 
 
 def full_text(report: Report, rows: int | None) -> str:
+    """Returns every section that has content, with at most `rows` rows in each table."""
     regions = report.regions[:rows]
     each = 1 if rows else None  # of a region's calls
     slowest = [(region.name, call) for region in regions for call in region.slowest[:each]]
@@ -38,6 +39,7 @@ def full_text(report: Report, rows: int | None) -> str:
 
 
 def call_tree(report: Report) -> str:
+    """Returns only the call tree and the warnings."""
     tree = _tree(report, DEFAULT_ROWS) or "No regions were recorded."
     return "\n".join([tree, *(f"warning: {_whole(warning)}" for warning in report.warnings)])
 

@@ -114,12 +114,15 @@ def _walk(paths: list[_call_tree.PathTotals], names: list[str]) -> Iterator[tupl
 
 
 class _RegionTally:
+    """Adds up the call paths that end in one region."""
+
     def __init__(self, name: str) -> None:
         self._region = Region(name)
         self._by_rank: dict[int, int] = {}
         self._measurements: Measurements | None = None
 
     def add(self, path: _call_tree.PathTotals, is_outermost: bool, trace: Trace, rank_of: dict[int, int]) -> None:
+        """Adds one path. In a recursion, only the outermost call's time and measurements count."""
         region = self._region
         region.calls += path.calls
         region.self_ns += path.self_ns
@@ -138,6 +141,7 @@ class _RegionTally:
             region._measured_ns += max(span.integer(8) - span.integer(7), 0)
 
     def finish(self, durations: "array[int]", ranks: list[int]) -> Region:
+        """Returns the region with its percentiles. It sorts `durations`."""
         region = self._region
         region.mean_ns, region._mean_error_ns = fmean(durations), _standard_error(durations, fmean)
         region._p50_error_ns = _standard_error(durations, _median)
