@@ -102,7 +102,7 @@ static void put_label(Buffer *out, const char *attribute) {
     } else {
         content_of(value, &size); /* a varint, as a length is */
         size = *value >> 3 == ANY_BOOL ? snprintf(digits, sizeof digits, size ? "true" : "false")
-                                         : snprintf(digits, sizeof digits, "%zd", size);
+                                       : snprintf(digits, sizeof digits, "%zd", size);
     }
     if (size) {
         put_raw(out, LABEL_MARK, 1);
