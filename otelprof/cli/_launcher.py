@@ -6,7 +6,7 @@ from pathlib import Path
 
 NAME = "opentelemetry-instrument"
 _ADD_INSTRUMENTATION = "`opentelemetry-bootstrap -a install` adds the instrumentation for your libraries"
-IF_MISSING = f"{NAME} is not on PATH; `pip install opentelemetry-distro` gives it, and then {_ADD_INSTRUMENTATION}"
+IF_MISSING = f"{NAME} is not on PATH; `pip install 'opentelemetry-distro[otlp]'` gives it, and {_ADD_INSTRUMENTATION}"
 IF_NO_SPANS = f"if the program had work to do, check that it is instrumented: {_ADD_INSTRUMENTATION}"
 
 

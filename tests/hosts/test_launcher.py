@@ -203,7 +203,7 @@ def test_being_installed_changes_nothing(run, collector, value):
 
 def test_run_says_what_to_install_if_the_launcher_is_missing_or_records_nothing(tmp_path, run, collector):
     missing = run_cli(tmp_path, "run", "--", "opentelemetry-instrument", "true", env={"PATH": str(tmp_path)}, status=2)
-    assert "pip install opentelemetry-distro" in missing.stderr
+    assert "pip install 'opentelemetry-distro[otlp]'" in missing.stderr
     assert re.search("no span reached the collector; .*opentelemetry-bootstrap", run("run").stderr)
 
 
