@@ -6,7 +6,6 @@ from opentelemetry import trace
 from opentelemetry.trace import SpanKind
 
 cimport cython
-from cpython.dict cimport PyDict_GetItem, PyDict_Size
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
@@ -53,8 +52,6 @@ cdef PyObject* spares[SPARE_REGIONS]
 cdef int spare_count = 0
 cdef dict sources = {}
 cdef dict loaded_modules = sys.modules
-cdef Py_ssize_t modules_seen = 0
-cdef bint greenlet_seen = False
 
 
 cdef class ProfilingRegion(Span):

@@ -66,16 +66,8 @@ cdef int _add_deferred(Span region, Extras extras) except -1:
     return 0
 
 
-cdef inline bint _has_greenlets() noexcept:
-    global modules_seen, greenlet_seen
-    if not greenlet_seen and PyDict_Size(loaded_modules) != modules_seen:
-        modules_seen = PyDict_Size(loaded_modules)
-        greenlet_seen = PyDict_GetItem(loaded_modules, "greenlet") != NULL
-    return greenlet_seen
-
-
 cdef int _prepare_hooks(Span region, Recorder recorder) except -1:
-    if is_in_generator() or _has_greenlets():
+    if is_in_generator() or "greenlet" in loaded_modules:
         region.marks |= MAY_SUSPEND
     if (observer := recorder.observer) is not None:
         extras = extras_of(region)

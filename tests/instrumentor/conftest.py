@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from tests.instrumentor.support import Listener
@@ -8,6 +10,12 @@ listener = tests.instrumentor.support:Listener
 faulty = tests.instrumentor.support:Faulty
 incomplete = a_library_that_is_missing:Backend
 """
+
+
+@pytest.fixture(autouse=True)
+def without_greenlets(monkeypatch):
+    """The browser's driver imports greenlet, with which any region may be suspended, and so is not pushed."""
+    monkeypatch.delitem(sys.modules, "greenlet", raising=False)
 
 
 @pytest.fixture

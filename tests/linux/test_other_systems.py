@@ -67,7 +67,8 @@ def test_every_module_imports_and_the_compiled_code_refuses(tmp_path, elsewhere)
         from otelprof.linux import _switch_ring as switches
 
         for module in pkgutil.walk_packages(otelprof.__path__, "otelprof."):
-            if module.name != "otelprof.__main__" and ".libotelprof" not in module.name:  # those are plain C
+            # The libraries are plain C, and PyTorch's compiler brings in the module that is for it.
+            if not module.name.endswith((".__main__", ".torch_compile")) and ".libotelprof" not in module.name:
                 importlib.import_module(module.name)
         for attempt in (lambda: perf.open_event(1, 2, None, False, False), lambda: switches.SwitchRing(1)):
             try:

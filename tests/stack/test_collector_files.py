@@ -105,7 +105,7 @@ def test_the_metrics_file_merges_with_the_traces_file(tmp_path, options):
     [level] = [counter for counter in trace.counters if "level" in counter.name]
     assert (level.resource.service, level.values[-1]) == ("app", 7)
     [warning] = trace.warnings
-    assert "passed over 1 histogram, such as 'otelprof.region.duration'" in warning
+    assert "passed over 2 histograms, such as 'otelprof.region.duration'" in warning
 
 
 @pytest.mark.parametrize("api", ["api", "api/v3"])
