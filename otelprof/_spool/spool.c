@@ -83,17 +83,25 @@ static int map(SpoolMap *spool, int file, const char *folder, uint32_t version) 
     return 0;
 }
 
+/* What only the owner needs. It is mapped, since from the heap its many unused pages would stay resident. */
+typedef struct Private {
+    Index regions, counters, instruments;
+    uint32_t free_slots[MAX_SLOTS];
+} Private;
+
 int otelprof_create(SpoolMap *spool, int file, const char *folder, size_t buffer_bytes, uint32_t sinks) {
     spool->page_shift = buffer_bytes >= 1 << 20 ? 16 : 12;
     spool->page_limit = buffer_bytes >> spool->page_shift > 2 ? buffer_bytes >> spool->page_shift : 2;
     int error = map(spool, file, folder, SPOOL_VERSION);
     if (error)
         return error;
-    Index *indexes = spool->regions.index = calloc(3, sizeof(Index));
-    if (!indexes || !(spool->free_slots = malloc(MAX_SLOTS * sizeof(uint32_t))))
+    Private *private = mmap(NULL, sizeof *private, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (private == MAP_FAILED)
         return ENOMEM;
-    spool->counters.index = indexes + 1;
-    spool->instruments.index = indexes + 2;
+    spool->regions.index = &private->regions;
+    spool->counters.index = &private->counters;
+    spool->instruments.index = &private->instruments;
+    spool->free_slots = private->free_slots;
     Header *header = spool->header;
     if (!otelprof_reserve((char *)header, spool->regions.entries - (char *)header) ||
         !otelprof_reserve(spool->pages, 2 << spool->page_shift) || !otelprof_reserve(spool->blobs, 1) ||
@@ -135,8 +143,8 @@ void otelprof_close(SpoolMap *spool) {
         older = writer->older;
         free(writer);
     }
-    free(spool->regions.index);
-    free(spool->free_slots);
+    if (spool->regions.index)
+        munmap(spool->regions.index, sizeof(Private));
     free(spool->folder);
 }
 

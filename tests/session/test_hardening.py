@@ -125,7 +125,7 @@ def test_daemon_threads_that_record_through_the_interpreters_exit(tmp_path):
 
 
 LEAKS = """
-    import gc, os, sys, threading, warnings
+    import ctypes, gc, os, sys, threading, warnings
     from otelprof import ProfilingRegion, TracingSession, trace_counter
 
     def regions(count):
@@ -154,6 +154,7 @@ LEAKS = """
 
     def usage():
         gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)  # what has been freed is no leak
         resident = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         return resident, sys.getallocatedblocks(), len(os.listdir("/proc/self/fd")), threading.active_count()
 
