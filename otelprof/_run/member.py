@@ -89,7 +89,8 @@ class Member:
 
     def check_spool(self) -> None:
         """Tells the user if this process's spool has been deleted."""
-        if self.run and self.own and not self.ring.is_sealed and not self.run.has(self.own.name):
+        # The seal is read last, since another thread may close the session, and remove the spool, meanwhile.
+        if self.run and self.own and not self.run.has(self.own.name) and not self.ring.is_sealed:
             _notices.report(
                 f"{self.run.path} was deleted, so a kill would lose what this process has buffered, and its metrics "
                 "and stats cover it alone; set OTELPROF_SPOOL_DIR to a folder that nothing cleans up"

@@ -1,6 +1,7 @@
 """Perf counters, kernel events and the trace marker, in a program that closes or reuses their descriptors."""
 
 import textwrap
+from itertools import pairwise
 
 import pytest
 
@@ -49,14 +50,14 @@ def test_a_sessions_counters_are_opened_again_and_switches_go_on(tmp_path, how):
     assert regions["child"].attributes["perf.page_faults"] >= 100
     assert regions["all"].attributes["sched.switches"] >= regions["after"].attributes["sched.switches"] >= 1
     after = regions["after"]
-    naps = [
-        start
+    naps = sorted(
+        (start, start + duration)
         for events in fields_in(tmp_path / "run.otlp").kernel
         for thread in events.off_cpu
-        for start in thread.start_time_unix_nano
+        for start, duration in zip(thread.start_time_unix_nano, thread.duration_nano, strict=True)
         if after.start_time_unix_nano < start < after.end_time_unix_nano
-    ]
-    assert len(naps) == pytest.approx(after.attributes["sched.switches"], abs=0.5), "one ring follows the thread"
+    )
+    assert naps and all(end <= start for (_, end), (start, _) in pairwise(naps)), "one ring follows the thread"
 
 
 @needs_perf

@@ -132,6 +132,32 @@ def test_a_backlog_leaves_half_of_shared_memory_free(with_mounts):
     assert (recorded, exported, sum(dropped.values())) == (231_000, 0, 231_000) and dropped["buffer_full"]
 
 
+def test_a_tick_that_a_close_overtakes_does_not_take_the_folder_for_deleted(tmp_path):
+    source = """
+        import threading, time
+        from otelprof import TracingSession
+        from otelprof._run.run import Run
+
+        looking, closed, looked = threading.Event(), threading.Event(), threading.Event()
+
+        def has(run, name, has=Run.has):
+            if threading.get_ident() == threading.main_thread().ident or not name.endswith(".spool"):
+                return has(run, name)
+            looking.set()
+            closed.wait(60)
+            looked.set()
+            return has(run, name)
+
+        Run.has = has
+        with TracingSession("run.otlp", enabled=True):
+            assert looking.wait(60)
+        closed.set()
+        assert looked.wait(60)
+        time.sleep(0.2)
+    """
+    assert run_python(tmp_path, source).stderr == ""
+
+
 def test_a_spool_folder_that_is_deleted(tmp_path):
     source = program(during="shutil.rmtree(os.environ['OTELPROF_SPOOL_DIR']); __import__('time').sleep(0.3)")
     counts, messages = outcome(run_python(tmp_path, source))
