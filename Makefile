@@ -68,13 +68,11 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint requirements-dev.txt setuptools Cython
-	$(BIN)/pip install --quiet --constraint requirements-dev.txt --no-build-isolation --editable .
-	touch $@ $(VENV)/.built
-
-$(VENV)/.built: $(VENV)/.installed setup.py $(NATIVE)
-	$(BIN)/python setup.py --quiet build_ext --inplace
+# Installing compiles too, so it is one or the other.
+INSTALL := $(BIN)/pip install --quiet --constraint requirements-dev.txt
+$(VENV)/.built: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(if $(filter pyproject.toml,$?),$(INSTALL) setuptools Cython && $(INSTALL) --no-build-isolation --editable ., \
+		$(BIN)/python setup.py --quiet build_ext --inplace)
 	touch $@
 
 $(VENV)/.dev: requirements-dev.txt requirements-no-deps.txt | $(BIN)/python
