@@ -30,6 +30,8 @@ def run_with_torch(folder, source, *args, env=None, status=0):
         tools.missing("PyTorch")
     if sys.version_info[:2] != (3, 11):
         pytest.skip("PyTorch is installed for Python 3.11, which cannot load this one's compiled modules")
+    if tools.IS_SANITIZED:
+        pytest.skip("the Python that has PyTorch is not linked with the sanitizers, so it cannot load this build")
     borrowed = {"PYTHONPATH": os.pathsep.join([str(tools.ROOT), sysconfig.get_path("purelib")])}
     return _run([write_program(folder, source), *args], folder, {**borrowed, **(env or {})}, status, python)
 
