@@ -10,7 +10,6 @@ import pytest
 from tests.support.collectors import collector_and_jaeger, forwarding_collector
 from tests.support.programs import run_python, until, write_program
 from tests.support.receivers import MIB, SILENCE, Reply, receiver, spans_in
-from tests.support.tools import forks_beside_busy_threads
 
 ENABLED = {"OTELPROF_ENABLE": "1"}
 
@@ -150,7 +149,6 @@ def test_spans_can_be_kept_off_the_network(tmp_path, http_collector):
     assert http_collector.spans() == []
 
 
-@forks_beside_busy_threads
 def test_200_forks_during_export_neither_hang_nor_duplicate(tmp_path, collector):
     program = """
         import os, sys, warnings
@@ -179,7 +177,6 @@ def test_200_forks_during_export_neither_hang_nor_duplicate(tmp_path, collector)
     assert len({span.resource["service.instance.id"] for span in spans}) == 201
 
 
-@forks_beside_busy_threads
 def test_a_fork_cancels_a_grpc_call_that_hangs_and_the_batch_is_sent_again(tmp_path):
     program = """
         import os

@@ -6,10 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.hosts import stress
-from tests.support.tools import forks_beside_busy_threads
 from tests.support.traces import assert_each_once, read_losses, read_spans, unfinished
-
-pytestmark = forks_beside_busy_threads
 
 CASES = [
     *(pytest.param(0, [trouble], id=trouble) for trouble in stress.TROUBLES),

@@ -14,7 +14,6 @@ from tests.support import tools
 from tests.support.programs import until
 from tests.support.prometheus import Exposition, lint, prometheus
 from tests.support.receivers import PROTOCOLS, SILENCE, receiver, spans_in
-from tests.support.tools import forks_beside_busy_threads
 from tests.support.versions import needs_recent_sdk
 
 
@@ -205,7 +204,6 @@ def test_what_forked_children_count_is_pushed_once(run):
     assert duration.count == 1
 
 
-@forks_beside_busy_threads
 def test_forks_during_collections_neither_hang_nor_keep_the_port(run):
     source = """
         import socket

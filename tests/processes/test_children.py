@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from tests.support.programs import run_python, until, write_program
-from tests.support.tools import forks_beside_busy_threads
 from tests.support.traces import assert_each_once, assert_no_orphans, count_names, only, read_spans
 
 METHODS = ["fork", "spawn", "forkserver"]
@@ -103,7 +102,6 @@ def test_a_forked_child_never_ends_what_it_inherited(tmp_path, destination, endi
     assert only(spans, "child").parent_span_id == only(spans, "inherited").span_id
 
 
-@forks_beside_busy_threads
 @pytest.mark.soak
 def test_two_hundred_forks_during_export(tmp_path, destination):
     source = """

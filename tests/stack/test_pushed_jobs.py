@@ -9,7 +9,6 @@ from tests.support.collectors import start_collector
 from tests.support.grafana import shown
 from tests.support.programs import run_python, until
 from tests.support.prometheus import Exposition, start_prometheus
-from tests.support.tools import forks_beside_busy_threads
 
 
 @pytest.fixture
@@ -43,7 +42,6 @@ def test_a_job_that_pushes_once_has_rates(run):
     assert shown(prometheus, "p99", time.time(), "10m")["job: step"] > 0
 
 
-@forks_beside_busy_threads
 def test_the_exemplars_of_several_processes_are_filed_under_their_own_buckets(run):
     source = """
         import multiprocessing, time

@@ -9,10 +9,6 @@ import pytest
 ROOT = Path(__file__).parents[2]
 IS_SANITIZED = bool(os.environ.get("SANITIZED"))
 
-forks_beside_busy_threads = pytest.mark.skipif(
-    IS_SANITIZED, reason="GCC's AddressSanitizer deadlocks in a child that was forked while a thread was allocating"
-)
-
 
 def missing(what):
     """Skips the test, or fails it where every tool is meant to be installed."""
