@@ -61,6 +61,15 @@ def about(faults):
     return pytest.approx(faults + 10, abs=10)
 
 
+def assert_is_time_blocked(total, durations):
+    """`durations` are the times that a sleeping region was blocked, in order.
+
+    Its tally begins after its start time is taken and its slot is written, so it may leave out some before the sleep.
+    """
+    sleep = durations.index(max(durations))
+    assert total in [sum(durations[first:]) for first in range(sleep + 1)]
+
+
 def open_descriptors():
     return len(list(Path("/proc/self/fd").iterdir()))
 

@@ -7,12 +7,12 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
 from otelprof._errors import OtelprofError
 from otelprof.offline._writers.kernel import perfetto_packets
 from tests.linux.messages import stored
-from tests.linux.support import THREAD_AND_CHILD, needs_perf, run
+from tests.linux.support import THREAD_AND_CHILD, assert_is_time_blocked, needs_perf, run
 from tests.support.perfetto import checked_query
 
 SLICES = """
     select slice.name, ts, dur, depth, thread_track.name as track, utid, tid
-    from slice join thread_track on track_id = thread_track.id join thread using (utid)
+    from slice join thread_track on track_id = thread_track.id join thread using (utid) order by ts
 """
 
 
@@ -30,7 +30,7 @@ def test_time_off_the_cpu_is_a_track_of_the_regions_thread(tmp_path):
     (nap,) = [row for row in slices if row["name"] == "nap"]
     blocked = [row for row in within(nap, slices) if row["name"] == "blocked"]
     assert {(row["track"], row["depth"]) for row in blocked} == {("off CPU", 0)}
-    assert sum(row["dur"] for row in blocked) == attribute["int_value"]
+    assert_is_time_blocked(attribute["int_value"], [row["dur"] for row in blocked])
 
 
 def test_ftrace_fills_perfettos_own_tracks(tmp_path, namespace):

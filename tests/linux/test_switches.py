@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.linux.support import each_user, fields_in, needs_perf, regions_in, run
+from tests.linux.support import assert_is_time_blocked, each_user, fields_in, needs_perf, regions_in, run
 from tests.support.receivers import PROTOCOLS, receiver
 
 pytestmark = needs_perf
@@ -35,11 +35,8 @@ def test_a_sleep_is_time_blocked(tmp_path, user):
     assert errors == ""
     assert blocked + preempted > 45e6
     assert blocked <= region.end_time_unix_nano - region.start_time_unix_nano
-    assert (
-        sum(duration for duration, runnable in intervals_during(tmp_path / "run.otlp", region) if not runnable)
-        == blocked
-        > 0
-    )
+    intervals = intervals_during(tmp_path / "run.otlp", region)
+    assert_is_time_blocked(blocked, [duration for duration, runnable in intervals if not runnable])
 
 
 @each_user
@@ -122,10 +119,10 @@ def test_intervals_are_spans_over_otlp(tmp_path, protocol):
     intervals = [span for span in collector.spans() if span.scope.name == "otelprof.kernel"]
     blocked = [
         span.end_time_unix_nano - span.start_time_unix_nano
-        for span in intervals
+        for span in sorted(intervals, key=lambda span: span.start_time_unix_nano)
         if span.name == "blocked"
         and region.start_time_unix_nano <= span.start_time_unix_nano < region.end_time_unix_nano
     ]
-    assert sum(blocked) == region.attributes["sched.blocked_ns"] > 0
+    assert_is_time_blocked(region.attributes["sched.blocked_ns"], blocked)
     assert {span.attributes["thread.id"] for span in intervals} == {region.attributes["thread.id"]}
     assert len({span.span_id for span in intervals}) == len(intervals)
