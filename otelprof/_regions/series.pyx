@@ -28,7 +28,7 @@ cdef class SeriesCache:
     """What has been found in one spool. Series past a limit are not kept, since there may be no end of them."""
 
     def __cinit__(self, Spool spool not None):
-        self.spool, self.found = spool, {}
+        self.spool, self.found, self.labelled = spool, {}, {}
 
     cdef object get(self, key):
         """Returns what was kept under this key, or None."""
@@ -65,22 +65,33 @@ cdef class SeriesCache:
 
     cdef int labelled_entry(self, int named, tuple keys, dict values, dict fixed) except -1:
         """Returns the entry for a span with these attributes of its own, and those that are `fixed` for its site."""
+        node = self.labelled.get(named)
+        for key in keys:
+            if node is not None:
+                node = (<dict>node).get(_label_value(key, values, fixed))
+        if node is not None:
+            return node
+        return self._find_labelled(named, keys, [_label_value(key, values, fixed) for key in keys])
+
+    cdef int _find_labelled(self, int named, tuple keys, list path) except -1:
         cdef bint overflows
-        cdef Py_ssize_t index
-        cdef tuple key = PyTuple_New(len(keys) + 1)
-        _put(key, len(keys), named)
-        for index in range(len(keys)):
-            value = None if values is None else values.get(keys[index])
-            if value is None and fixed is not None:
-                value = fixed.get(keys[index])
-            _put(key, index, value if _is_exact(value) else _as_text(value))
-        if (known := self.found.get(key)) is not None:
-            return known
-        labels = {keys[index]: text for index in range(len(keys)) if (text := _as_text(key[index]))}
+        cdef object step = named
+        labels = {key: text for key, value in zip(keys, path) if (text := _as_text(value))}
         cdef int entry = self.find(&self.spool.map.regions, named, labels, &overflows)
-        if not overflows:
-            self.keep(key, entry)
+        if not overflows and self.labelled_count < MAX_CACHED:
+            node = self.labelled
+            for value in path:
+                node, step = node.setdefault(step, {}), value
+            node[step] = entry
+            self.labelled_count += 1
         return entry
+
+
+cdef inline object _label_value(key, dict values, dict fixed):
+    value = None if values is None else values.get(key)
+    if value is None and fixed is not None:
+        value = fixed.get(key)
+    return value if _is_exact(value) else _as_text(value)
 
 
 cdef inline void _put(tuple key, Py_ssize_t index, item) noexcept:

@@ -1,5 +1,7 @@
 """Labels on regions and counters, and the limits on their series."""
 
+import itertools
+
 import pytest
 
 from otelprof import ProfilingRegion, TracingSession, trace_counter
@@ -40,6 +42,19 @@ def test_chosen_attributes_are_labels_as_they_stand_at_the_end(tmp_path, monkeyp
     assert bool(with_exemplars) == bool(spans) == (sampler == "always_on")
     for sample in with_exemplars:
         assert spans[sample.exemplar.labels["span_id"]].get("tenant") == sample.labels.get("tenant")
+
+
+def test_each_combination_of_a_name_and_values_keeps_its_own_series(tmp_path):
+    combinations = list(itertools.product(["read", "write"], ["a", "b", None], ["a", "b", None]))
+    calls = {combination: 2 + index for index, combination in enumerate(combinations)}
+    with open_session(tmp_path, labels=["source", "target"]) as session:
+        for turn in range(max(calls.values())):
+            for name, source, target in combinations:
+                if turn < calls[name, source, target]:
+                    with ProfilingRegion(name, attributes={"source": source, "target": target}):
+                        pass
+        samples = scrape(session.prometheus_port).select(COUNT)
+    assert {tuple(map(each.labels.get, ["region", "source", "target"])): each.value for each in samples} == calls
 
 
 def test_any_value_is_text_and_no_label_displaces_ours(tmp_path):
