@@ -80,8 +80,9 @@ def cpu_seconds(pid: int) -> float:
 
 def measure(way: str) -> tuple[float, float, float]:
     """Requests a second, the server's CPU seconds for one, and the share of spans delivered."""
+    from tests.support.ports import free_ports
     from tests.support.programs import until
-    from tests.support.receivers import free_ports, receiver
+    from tests.support.receivers import receiver
 
     [port] = free_ports(1)
     with receiver() as collector:

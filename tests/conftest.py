@@ -1,11 +1,11 @@
 import os
 import signal
-import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from otelprof import _notices
+from tests.support.ports import free_ports, reservations
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -25,9 +25,8 @@ def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # else each subprocess compiles otelprof anew
     monkeypatch.setenv("PYTHONWARNINGS", "ignore:This process (pid=")  # from Python 3.12, at a fork with threads
     _notices.forget()
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{held.getsockname()[1]}")
+    with reservations:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{free_ports(1)[0]}")
         yield
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from tests.support import tools
 from tests.support.manual import blocks
+from tests.support.ports import free_ports
 from tests.support.programs import run_python
-from tests.support.receivers import free_ports, receiver
+from tests.support.receivers import receiver
 from tests.support.traces import assert_no_orphans, count_names, only, read_spans
 
 GUIDE = (tools.ROOT / "docs/guide.md").read_text()

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.support.certificates import make_identities
+from tests.support.ports import free_ports
 from tests.support.programs import run_python
-from tests.support.receivers import Tls, free_ports, receiver
+from tests.support.receivers import Tls, receiver
 from tests.support.tools import ROOT
 
 PATCHES = {

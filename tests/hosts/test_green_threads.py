@@ -3,9 +3,9 @@
 import pytest
 
 from tests.hosts.checks import DEADLINE, assert_no_complaints, await_delivery, work_in
+from tests.support.ports import free_ports
 from tests.support.programs import until, write_program
 from tests.support.prometheus import scrape
-from tests.support.receivers import free_ports
 
 LIBRARIES = {
     "gevent": "from gevent import monkey; monkey.patch_all(); from gevent.pool import Pool",

@@ -16,8 +16,9 @@ import pytest
 from google.protobuf.message import DecodeError
 
 from tests.hosts.checks import DEADLINE, assert_no_complaints
+from tests.support.ports import free_ports
 from tests.support.programs import run_cli, until, write_program
-from tests.support.receivers import free_ports, receiver
+from tests.support.receivers import receiver
 from tests.support.traces import assert_each_once, assert_no_orphans, count_names, only, read_spans, unfinished
 
 LAUNCHER = str(Path(sys.executable).with_name("opentelemetry-instrument"))

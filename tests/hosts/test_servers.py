@@ -13,8 +13,8 @@ from urllib.request import urlopen
 import pytest
 
 from tests.hosts.checks import DEADLINE, assert_no_complaints, await_delivery, work_in
+from tests.support.ports import free_ports
 from tests.support.programs import until, write_program
-from tests.support.receivers import free_ports
 
 ROUND = 12
 

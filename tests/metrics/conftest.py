@@ -15,8 +15,8 @@ from otelprof._run.sinks import Deadline
 from otelprof._run.totals import Exemplar, RegionTotals, Sample, SinkTotals, Totals
 from otelprof.settings import resolve
 from tests.metrics.support import PRELUDE
+from tests.support.ports import free_ports
 from tests.support.programs import run_python
-from tests.support.receivers import free_ports
 
 
 @pytest.fixture(autouse=True)

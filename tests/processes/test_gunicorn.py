@@ -10,9 +10,9 @@ from urllib.request import urlopen
 
 import pytest
 
+from tests.support.ports import free_ports
 from tests.support.programs import until, write_program
 from tests.support.prometheus import scrape
-from tests.support.receivers import free_ports
 from tests.support.traces import assert_each_once, count_names
 
 APPLICATION = """

@@ -6,8 +6,8 @@ import textwrap
 import time
 from urllib.request import urlopen
 
+from tests.support.ports import free_ports
 from tests.support.programs import run_cli, until
-from tests.support.receivers import free_ports
 from tests.support.traces import only, read_spans
 
 # No rest ends by its clock here, so only the lookout can pass these tests.

@@ -17,9 +17,9 @@ from otelprof.offline import load
 from tests.support import tools
 from tests.support.collectors import start_collector, start_jaeger
 from tests.support.grafana import DASHBOARDS, PANELS, choices, shown, without_data
+from tests.support.ports import free_ports
 from tests.support.programs import until, write_program
 from tests.support.prometheus import start_prometheus
-from tests.support.receivers import free_ports
 
 PROGRAM = """
     import contextlib, gc, mmap, sys, time

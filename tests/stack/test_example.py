@@ -16,9 +16,10 @@ from tests.stack.check_compose import slow_trace
 from tests.support import tools
 from tests.support.collectors import start_collector, start_jaeger
 from tests.support.grafana import shown
+from tests.support.ports import free_ports
 from tests.support.programs import run_cli, run_python, until
 from tests.support.prometheus import start_prometheus
-from tests.support.receivers import PROTOCOLS, as_dict, free_ports
+from tests.support.receivers import PROTOCOLS, as_dict
 from tests.support.traces import read_spans
 
 SERVICES = tools.ROOT / "examples/services"

@@ -14,9 +14,9 @@ import pytest
 
 from tests.support.collectors import start_collector
 from tests.support.grafana import shown
+from tests.support.ports import free_ports
 from tests.support.programs import until, write_program
 from tests.support.prometheus import start_prometheus
-from tests.support.receivers import free_ports
 
 JOBS = ("pushed", "scraped")
 WORKERS, ORDERS = 4, 600

@@ -9,7 +9,8 @@ from urllib.parse import urlencode
 from urllib.request import urlopen
 
 from tests.support import tools
-from tests.support.compose import Server, Stack, reserved_port
+from tests.support.compose import Server, Stack
+from tests.support.ports import reserved_port
 from tests.support.programs import until
 
 

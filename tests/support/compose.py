@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 import yaml
 
 from tests.support import tools
+from tests.support.ports import reserved_port
 from tests.support.programs import until
 
 SERVICES = yaml.safe_load((tools.ROOT / "docker-compose.yml").read_text())["services"]
@@ -51,15 +52,6 @@ class Server:
         for port in self._ports:
             socket.create_connection(("127.0.0.1", port)).close()
         return True
-
-
-@contextmanager
-def reserved_port():
-    """A loopback port that a server can take, and that nothing else is given while the server is down."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
 
 
 class Stack(ExitStack):

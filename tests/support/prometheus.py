@@ -12,8 +12,8 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families 
 from prometheus_client.parser import text_string_to_metric_families as parse_text
 
 from tests.support import tools
+from tests.support.ports import free_ports
 from tests.support.programs import until
-from tests.support.receivers import free_ports
 
 OPENMETRICS = "application/openmetrics-text; version=1.0.0"
 

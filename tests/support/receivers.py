@@ -25,6 +25,8 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 
+from tests.support.ports import free_ports
+
 PROTOCOLS = ("http/protobuf", "grpc")
 MIB = 1 << 20
 
@@ -127,14 +129,6 @@ def metrics_in(encoded):
     ]
 
 
-def free_ports(count):
-    held = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in held]
-    for listener in held:
-        listener.close()
-    return ports
-
-
 def receiver(protocol="http/protobuf", **options):
     return {"http/protobuf": HttpReceiver, "grpc": GrpcReceiver}[protocol](**options)
 
@@ -179,6 +173,7 @@ class _Receiver:
         return [metric for request in self.accepted("metrics") for metric in metrics_in(request.body)]
 
     def start(self):
+        self.port = self.port or free_ports(1)[0]
         self._stopped.clear()
         self._listen()
 
@@ -219,7 +214,6 @@ class HttpReceiver(_Receiver):
 
     def _listen(self):
         self._server = _HttpServer(self)
-        self.port = self._server.server_port
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def _hang_up(self):
@@ -293,9 +287,9 @@ class GrpcReceiver(_Receiver):
             authority = tls.client_authority and tls.client_authority.read_bytes()
             pair = tls.key.read_bytes(), tls.certificate.read_bytes()
             credentials = grpc.ssl_server_credentials([pair], authority, require_client_auth=bool(authority))
-            self.port = self._server.add_secure_port(address, credentials)
+            self._server.add_secure_port(address, credentials)
         else:
-            self.port = self._server.add_insecure_port(address)
+            self._server.add_insecure_port(address)
         self._server.start()
 
     def _hang_up(self):
