@@ -176,14 +176,18 @@ def test_celery_prefork(tmp_path, launch, destination, place, monkeypatch):
     def ask(number):
         with sending:  # the broker's client is not safe to share
             client.send_task("work", [str(number)])
+            for message in outbox.iterdir():  # the worker dies of a file that is not yet written
+                message.rename(queue / message.name)
         return int(until((tmp_path / f"answer-{number}").read_bytes, DEADLINE))
 
     (queue := tmp_path / "queue").mkdir()
+    (outbox := tmp_path / "outbox").mkdir()
     folders = {"data_folder_in": str(queue), "data_folder_out": str(queue), "control_folder": str(tmp_path / "control")}
     broker = {"broker_url": "filesystem://", "broker_transport_options": {**folders, "polling_interval": 0.02}}
     env = {**destination.env, "SESSION_PLACE": place, "BROKER": json.dumps(broker)}
     options = "--pool=prefork --concurrency=2 --without-gossip --without-mingle --without-heartbeat"
     server = launch("-m", "celery", "--app=tasks", "worker", *options.split(), env=env)
+    broker["broker_transport_options"]["data_folder_out"] = str(outbox)
     sending = threading.Lock()
     with Celery(set_as_current=False, changes=broker) as client:
         assert_serves_and_delivers(server, ask, destination, tmp_path)
