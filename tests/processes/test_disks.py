@@ -126,7 +126,8 @@ def test_shared_memory_that_fills_up_later_gives_no_sigbus(tmp_path, with_mounts
 
 
 def test_a_backlog_leaves_half_of_shared_memory_free(with_mounts):
-    after = "record(200_000); usage = shutil.disk_usage('/dev/shm'); assert usage.free >= usage.total / 2 > 0, usage"
+    # Once the backlog has stopped, a histogram or a message may still take a few pages.
+    after = "record(200_000); free = shutil.disk_usage('/dev/shm').free; assert abs(free - 2**22) <= 2**16, free"
     source = program(None, options="close_timeout=0", after=after, sink="otlp").replace("TracingSession.flush()", "")
     (recorded, exported, dropped), _ = with_mounts("mount -o remount,size=8m /dev/shm", source)
     assert (recorded, exported, sum(dropped.values())) == (231_000, 0, 231_000) and dropped["buffer_full"]
