@@ -182,12 +182,11 @@ def test_celery_prefork(tmp_path, launch, destination, place, monkeypatch):
 
     (queue := tmp_path / "queue").mkdir()
     (outbox := tmp_path / "outbox").mkdir()
-    folders = {"data_folder_in": str(queue), "data_folder_out": str(queue), "control_folder": str(tmp_path / "control")}
+    folders = {"data_folder_in": str(queue), "data_folder_out": str(outbox), "control_folder": str(tmp_path / "ctl")}
     broker = {"broker_url": "filesystem://", "broker_transport_options": {**folders, "polling_interval": 0.02}}
     env = {**destination.env, "SESSION_PLACE": place, "BROKER": json.dumps(broker)}
     options = "--pool=prefork --concurrency=2 --without-gossip --without-mingle --without-heartbeat"
     server = launch("-m", "celery", "--app=tasks", "worker", *options.split(), env=env)
-    broker["broker_transport_options"]["data_folder_out"] = str(outbox)
     sending = threading.Lock()
     with Celery(set_as_current=False, changes=broker) as client:
         assert_serves_and_delivers(server, ask, destination, tmp_path)
