@@ -10,7 +10,6 @@ import multiprocessing
 import os
 import platform
 import resource
-import socket
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from pathlib import Path
 from benchmarks._common import ROOT, check_arrived, clean_environment, print_ratio, spans_of, spread, timed
 from otelprof import ProfilingRegion, TracingSession
 from otelprof._regions.function_calls import SPANS_OF_A_FUNCTION
+from tests.support.ports import reserved_port
 
 CALL_ROUNDS = 41
 PROGRAM_ROUNDS = 31
@@ -135,9 +135,9 @@ def compare_pipelines(folder):
 def main():
     print(f"CPython {platform.python_version()}")
     parts = {"programs": compare_programs, "calls": compare_calls, "pipelines": compare_pipelines}
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as held:
-        held.bind(("127.0.0.1", 0))  # everything goes to files; nothing must reach a collector of the user's
-        os.environ[ENDPOINT] = f"http://127.0.0.1:{held.getsockname()[1]}"
+    with tempfile.TemporaryDirectory() as folder, reserved_port() as port:
+        # Everything goes to files; nothing must reach a collector of the user's.
+        os.environ[ENDPOINT] = f"http://127.0.0.1:{port}"
         for name in sys.argv[1:] or parts:
             parts[name](Path(folder))
 
